@@ -1,0 +1,28 @@
+// Package kafka connects to a cluster, prepares its topics and reads them by position.
+package kafka
+
+import (
+	"fmt"
+	"time"
+)
+
+// Layout is what the operator must know about its topics.
+type Layout struct {
+	// Partitions is the partition count of the requests topic.
+	Partitions int32
+	// TopicIDs and MaxMessageBytes are by topic name.
+	TopicIDs        map[string][16]byte
+	MaxMessageBytes map[string]int
+	// TombstoneRetention is the changelog's delete.retention.ms.
+	TombstoneRetention time.Duration
+}
+
+// Refusal is a fault that waiting cannot cure. It names the cause and the fix.
+type Refusal struct{ message string }
+
+// Refuse makes a *Refusal.
+func Refuse(format string, args ...any) error {
+	return &Refusal{message: fmt.Sprintf(format, args...)}
+}
+
+func (r *Refusal) Error() string { return r.message }

@@ -1,0 +1,102 @@
+// Package observe defines what the operator tells metrics, the status page and
+// request timelines. Nothing here holds a prompt, a reply or a provider's words.
+package observe
+
+import "time"
+
+// Kind says what an Observation is about.
+type Kind string
+
+// The kinds of observation.
+const (
+	Started  Kind = "started"   // Setup is the setup or router that was asked for.
+	Attempt  Kind = "attempt"   // A model attempt ended; Outcome is success or a failure reason.
+	Retry    Kind = "retry"     // A retry was scheduled after Wait; Outcome is the failure reason.
+	Route    Kind = "route"     // Router chose Setup; Outcome is the decision source, or rejected.
+	ToolSent Kind = "tool_sent" // A call to Tool was ordered.
+	Tool     Kind = "tool"      // A tool call ended; Outcome is success, error, timeout, invalid or unknown.
+	Finished Kind = "finished"  // Outcome is SUCCESS, FAILED or IGNORED; Reason says why it failed.
+)
+
+// Observation is one fact about a request. Names come from the configuration,
+// never from a request or a model, so they are safe as metric labels.
+type Observation struct {
+	Kind         Kind          `cbor:"1,keyasint"`
+	Step         string        `cbor:"2,keyasint,omitempty"`
+	Connection   string        `cbor:"3,keyasint,omitempty"`
+	Setup        string        `cbor:"4,keyasint,omitempty"`
+	Router       string        `cbor:"5,keyasint,omitempty"`
+	Tool         string        `cbor:"6,keyasint,omitempty"`
+	Outcome      string        `cbor:"7,keyasint,omitempty"`
+	Reason       string        `cbor:"8,keyasint,omitempty"`
+	HTTPStatus   int           `cbor:"9,keyasint,omitempty"`
+	Duration     time.Duration `cbor:"10,keyasint,omitempty"`
+	Wait         time.Duration `cbor:"11,keyasint,omitempty"`
+	InputTokens  int64         `cbor:"12,keyasint,omitempty"`
+	OutputTokens int64         `cbor:"13,keyasint,omitempty"`
+	Cost         float64       `cbor:"14,keyasint,omitempty"`
+}
+
+// Commit is what one transaction made true.
+type Commit struct {
+	Duration     time.Duration
+	Observations []Observation
+	// DeadLetters has the reason of each dead letter.
+	DeadLetters []string
+	// Duplicates counts repeated requests, and DuplicateAnswers repeated tool responses.
+	Duplicates, DuplicateAnswers int
+	// LostOffsets counts offsets that Kafka deleted before they were read.
+	LostOffsets int64
+}
+
+// Snapshot is the instance's present state.
+type Snapshot struct {
+	// Ready means joined, with every assigned partition restored.
+	Ready       bool
+	Partitions  []Partition
+	Connections []Connection
+	// InboxPaused means that reading requests waits for state.max_inbox_bytes.
+	InboxPaused bool
+}
+
+// Partition is the state of one assigned partition.
+type Partition struct {
+	ID int32
+	// Phase is restoring, running or draining.
+	Phase      string
+	NextOffset int64
+	Lag        int64
+	// Inbox counts admitted, unfinished requests; Active those that have started.
+	Inbox, InboxBytes, Active int64
+	// Oldest is the record time of the first unfinished request, or zero.
+	Oldest time.Time
+}
+
+// Connection is the state of one model connection on this instance.
+type Connection struct {
+	Name              string
+	InFlight, Waiting int
+	// Limit is the present concurrency limit, which shrinks on HTTP 429.
+	Limit       int
+	BreakerOpen bool
+	SpentToday  float64
+}
+
+// Storage holds the figures of one Pebble database.
+type Storage struct {
+	Name                                     string
+	DiskBytes, MemtableBytes, CompactionDebt uint64
+	Compactions, Flushes                     int64
+	CacheHits, CacheMisses                   int64
+	ReadAmplification                        int
+}
+
+// Observer is called from the operator's loop, so it must not block.
+type Observer interface {
+	Committed(Commit)
+	CommitFailed()
+	Restored(partition int32, took time.Duration)
+	// CallReplayed reports a result taken from the journal instead of a new call.
+	CallReplayed()
+	Snapshot(Snapshot)
+}

@@ -1,0 +1,111 @@
+// Package events reads and writes the JSON events of Apache Flink Agents that
+// the processor exchanges with producers, consumers and tool workers.
+package events
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// ChatRequest asks a model setup or a router for one answer.
+type ChatRequest struct {
+	// ID is the id as text. It is empty when the producer sent none.
+	ID string
+	// NumericID is set when the id was a JSON number, which is echoed as one.
+	NumericID    bool
+	Model        string
+	Messages     []Message
+	PromptArgs   map[string]json.RawMessage
+	OutputSchema json.RawMessage
+	UserContext  json.RawMessage
+	// ExpiresAt is zero when the request does not expire.
+	ExpiresAt time.Time
+	// RedriveOf is the first id of a request resubmitted from the dead letters.
+	RedriveOf string
+	// Invalid names the field that keeps a readable request from running. It
+	// never quotes message content.
+	Invalid string
+}
+
+// Message is one turn of a conversation.
+type Message struct {
+	// Role is system, user, assistant or tool.
+	Role      string
+	Content   string
+	ToolCalls []ToolCall
+	// ToolCallID is the call that a tool message answers.
+	ToolCallID string
+}
+
+// ToolCall is a model's order to run one tool.
+type ToolCall struct {
+	ID string
+	// OriginalID is the id that the provider gave the call.
+	OriginalID string
+	Name       string
+	Arguments  json.RawMessage
+}
+
+// Status says how a request ended.
+type Status string
+
+// The statuses of a ChatResponse.
+const (
+	StatusSuccess Status = "SUCCESS"
+	StatusFailed  Status = "FAILED"
+)
+
+// ChatResponse is the one terminal answer to a ChatRequest.
+type ChatResponse struct {
+	ID        string
+	RequestID string
+	// NumericRequestID writes RequestID as a JSON number.
+	NumericRequestID bool
+	Status           Status
+	Error            string
+	// Answer is nil when the request failed, and Failure when it succeeded.
+	Answer         *Answer
+	Failure        *Failure
+	RetryCount     int
+	TotalRetryWait time.Duration
+	UserContext    json.RawMessage
+	RedriveOf      string
+}
+
+// Answer is the assistant's message with the totals of its request.
+type Answer struct {
+	Content          string
+	ModelName        string
+	PromptTokens     int64
+	CompletionTokens int64
+	FinishReason     string
+	StructuredOutput json.RawMessage
+}
+
+// ToolRequest asks a worker to run the calls of one tool round.
+type ToolRequest struct {
+	ID string
+	// RequestID is the id of the ChatRequest that the round belongs to.
+	RequestID   string
+	Model       string
+	ExpiresAt   time.Time
+	UserContext json.RawMessage
+	Calls       []ToolCall
+}
+
+// ToolResponse answers some or all calls of a ToolRequest.
+type ToolResponse struct {
+	ID string
+	// ToolRequestID is the id of the ToolRequest.
+	ToolRequestID string
+	// Results are sorted by call id.
+	Results []ToolResult
+}
+
+// ToolResult is a worker's answer to one call.
+type ToolResult struct {
+	CallID  string
+	Value   json.RawMessage
+	Success bool
+	Error   string
+}

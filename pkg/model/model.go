@@ -1,0 +1,131 @@
+// Package model is the small interface between the processor and a model
+// provider. The providers themselves are its subpackages, so a program links
+// only those that it imports.
+package model
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"time"
+)
+
+// Provider sends one attempt to a model API. It must be safe for concurrent use.
+type Provider interface {
+	// Chat never retries. It reports a failed attempt as a *Failure; any other
+	// error counts as a transient transport failure.
+	Chat(ctx context.Context, req *Request) (*Reply, error)
+}
+
+// Factory makes the Provider for one configured connection, without using the network.
+type Factory func(Connection) (Provider, error)
+
+// Connection holds the address and credentials of an entry of chat_model_connections.
+type Connection struct {
+	Name           string
+	BaseURL        string
+	APIKey         string
+	APIKeyFile     string
+	Headers        map[string]string
+	Stream         bool
+	IdleTimeout    time.Duration
+	MaxConcurrency int
+	// APIVersion is for Azure, Region for Bedrock, Project and Location for Vertex AI.
+	APIVersion, Region, Project, Location string
+	// Transport replaces the provider's own HTTP transport when it is set.
+	Transport http.RoundTripper
+}
+
+// Request is one call to a model.
+type Request struct {
+	Model        string
+	Messages     []Message
+	Tools        []Tool
+	OutputSchema json.RawMessage
+	Temperature  *float64
+	// MaxTokens is zero for the provider's default.
+	MaxTokens int
+	// ExtraBody is a JSON object merged into the request body.
+	ExtraBody json.RawMessage
+	// Headers carry the trace context.
+	Headers map[string]string
+}
+
+// Role says who wrote a message.
+type Role string
+
+// The roles of a conversation.
+const (
+	RoleSystem    Role = "system"
+	RoleUser      Role = "user"
+	RoleAssistant Role = "assistant"
+	RoleTool      Role = "tool"
+)
+
+// Message is one turn of a conversation.
+type Message struct {
+	Role      Role       `cbor:"1,keyasint,omitempty"`
+	Content   string     `cbor:"2,keyasint,omitempty"`
+	ToolCalls []ToolCall `cbor:"3,keyasint,omitempty"`
+	// ToolCallID, ToolName and IsError describe the call that a tool message answers.
+	ToolCallID string `cbor:"4,keyasint,omitempty"`
+	ToolName   string `cbor:"5,keyasint,omitempty"`
+	IsError    bool   `cbor:"6,keyasint,omitempty"`
+	Echo       *Echo  `cbor:"7,keyasint,omitempty"`
+}
+
+// Echo is what a provider needs back in later tool rounds, such as reasoning
+// items and signatures. It is stored unread, and only its author may use it.
+type Echo struct {
+	// Author names the API, connection and model that wrote Data.
+	Author string `cbor:"1,keyasint,omitempty"`
+	Data   []byte `cbor:"2,keyasint,omitempty"`
+}
+
+// ToolCall is a model's order to run one tool.
+type ToolCall struct {
+	// ID is the processor's unique id. A provider leaves it empty in a Reply.
+	ID string `cbor:"1,keyasint,omitempty"`
+	// OriginalID is the provider's id, which may be empty or repeated.
+	OriginalID string `cbor:"2,keyasint,omitempty"`
+	Name       string `cbor:"3,keyasint,omitempty"`
+	// Arguments is the text that the model wrote, which may not be JSON.
+	Arguments string `cbor:"4,keyasint,omitempty"`
+}
+
+// Tool describes a tool to a model.
+type Tool struct {
+	Name        string
+	Description string
+	Parameters  json.RawMessage
+}
+
+// Finish says why a model stopped writing.
+type Finish string
+
+// The ways in which a reply can end.
+const (
+	FinishComplete Finish = "complete"
+	FinishLength   Finish = "length"
+	FinishRefusal  Finish = "refusal"
+	FinishFiltered Finish = "filtered"
+)
+
+// Reply is a model's whole answer to one attempt. Whether a cut, refused or
+// empty reply is a failure is for the processor to decide.
+type Reply struct {
+	// Message holds the visible answer, without reasoning.
+	Message Message `cbor:"1,keyasint"`
+	Finish  Finish  `cbor:"2,keyasint,omitempty"`
+	// Model is the name that the provider reported.
+	Model string `cbor:"3,keyasint,omitempty"`
+	Usage Usage  `cbor:"4,keyasint"`
+	// Resends counts sends after the first, made with refreshed credentials.
+	Resends int `cbor:"5,keyasint,omitempty"`
+}
+
+// Usage counts tokens. Input includes cached tokens and Output includes reasoning.
+type Usage struct {
+	Input  int64 `cbor:"1,keyasint,omitempty"`
+	Output int64 `cbor:"2,keyasint,omitempty"`
+}
