@@ -1,0 +1,46 @@
+package observe
+
+import (
+	"slices"
+	"time"
+)
+
+// Clone returns a copy that an observer can keep.
+func (s *Snapshot) Clone() *Snapshot {
+	clone := *s
+	clone.Partitions, clone.Connections = slices.Clone(s.Partitions), slices.Clone(s.Connections)
+	return &clone
+}
+
+// Total adds the partitions up. Its Oldest is the oldest of all.
+func (s *Snapshot) Total() Partition {
+	var total Partition
+	for _, partition := range s.Partitions {
+		total.Lag += max(partition.Lag, 0)
+		total.Inbox += partition.Inbox
+		total.InboxBytes += partition.InboxBytes
+		total.Active += partition.Active
+		if !partition.Oldest.IsZero() && (total.Oldest.IsZero() || partition.Oldest.Before(total.Oldest)) {
+			total.Oldest = partition.Oldest
+		}
+	}
+	return total
+}
+
+// Connection returns the named connection, or an idle one before its first report.
+func (s *Snapshot) Connection(name string, idleLimit int) Connection {
+	for _, connection := range s.Connections {
+		if connection.Name == name {
+			return connection
+		}
+	}
+	return Connection{Name: name, Limit: idleLimit}
+}
+
+// Age is how long the oldest request has waited. A producer's clock may run ahead, so it stops at 0.
+func (p *Partition) Age() time.Duration {
+	if p.Oldest.IsZero() {
+		return 0
+	}
+	return max(time.Since(p.Oldest), 0)
+}

@@ -1,0 +1,123 @@
+package metrics
+
+import (
+	"strconv"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/chatprocessor/chat-processor/internal/config"
+	"github.com/chatprocessor/chat-processor/internal/observe"
+)
+
+// state reports the last snapshot. A revoked partition's series end with it.
+type state struct {
+	cfg        *config.Config
+	last       atomic.Pointer[observe.Snapshot]
+	instance   readings[instance]
+	partition  readings[observe.Partition]
+	connection readings[connection]
+	phases     *prometheus.Desc
+}
+
+type instance struct {
+	*observe.Snapshot
+	total observe.Partition
+}
+
+type connection struct {
+	observe.Connection
+	cfg *config.Connection
+}
+
+func newState(f *family, cfg *config.Config) *state {
+	s := &state{
+		cfg:        cfg,
+		instance:   instanceReadings(cfg),
+		partition:  partitionReadings(),
+		connection: connectionReadings(),
+		phases:     prometheus.NewDesc(prefix+"partitions", "Assigned partitions.", []string{"phase"}, nil),
+	}
+	s.set(observe.Snapshot{})
+	return add(f, s)
+}
+
+func instanceReadings(cfg *config.Config) (r readings[instance]) {
+	r.gauge("ready", "1 when the instance has joined its group and restored its partitions.",
+		func(i *instance) float64 { return flag(i.Ready) })
+	r.gauge("inbox_requests", "Admitted requests that have not finished.",
+		func(i *instance) float64 { return float64(i.total.Inbox) })
+	r.gauge("inbox_bytes", "Size of the admitted requests that have not finished.",
+		func(i *instance) float64 { return float64(i.total.InboxBytes) })
+	r.gauge("inbox_limit_bytes", "The setting state.max_inbox_bytes.",
+		func(*instance) float64 { return float64(cfg.State.MaxInboxBytes) })
+	r.gauge("inbox_oldest_age_seconds", "Age of the oldest unfinished request's record, or 0.",
+		func(i *instance) float64 { return i.total.Age().Seconds() })
+	r.gauge("inbox_paused", "1 while reading requests waits for room in the inbox.",
+		func(i *instance) float64 { return flag(i.InboxPaused) })
+	r.gauge("active_requests", "Requests that have started and not finished.",
+		func(i *instance) float64 { return float64(i.total.Active) })
+	return r
+}
+
+func partitionReadings() (r readings[observe.Partition]) {
+	r.labels = []string{"partition"}
+	r.gauge("consumer_lag", "Offsets of the requests partition that are not in the inbox yet.",
+		func(p *observe.Partition) float64 { return float64(max(p.Lag, 0)) })
+	r.gauge("partition_inbox_requests", "Admitted requests of one partition that have not finished.",
+		func(p *observe.Partition) float64 { return float64(p.Inbox) })
+	return r
+}
+
+func connectionReadings() (r readings[connection]) {
+	r.labels = []string{"connection"}
+	r.gauge("calls_in_flight", "Model calls in flight.",
+		func(c *connection) float64 { return float64(c.InFlight) })
+	r.gauge("calls_waiting", "Model calls held by a limit or the breaker.",
+		func(c *connection) float64 { return float64(c.Waiting) })
+	r.gauge("concurrency_limit", "Calls allowed in flight now. It shrinks on HTTP 429.",
+		func(c *connection) float64 { return float64(c.Limit) })
+	r.gauge("concurrency_max", "The setting max_concurrency.",
+		func(c *connection) float64 { return float64(c.cfg.MaxConcurrency) })
+	r.gauge("breaker_open", "1 while calls are held because the provider is failing.",
+		func(c *connection) float64 { return flag(c.BreakerOpen) })
+	r.gauge("spent_today", "Cost of this instance's partitions in this UTC day.",
+		func(c *connection) float64 { return c.SpentToday })
+	r.gauge("daily_budget", "The setting daily_budget, for the whole group. 0 is no limit.",
+		func(c *connection) float64 { return c.cfg.DailyBudget })
+	return r
+}
+
+func (s *state) set(snapshot observe.Snapshot) { s.last.Store(snapshot.Clone()) }
+
+func (s *state) Describe(out chan<- *prometheus.Desc) {
+	s.instance.describe(out)
+	s.partition.describe(out)
+	s.connection.describe(out)
+	out <- s.phases
+}
+
+func (s *state) Collect(out chan<- prometheus.Metric) {
+	snapshot := s.last.Load()
+	s.instance.collect(out, &instance{Snapshot: snapshot, total: snapshot.Total()})
+	phases := map[string]int{"restoring": 0, "running": 0, "draining": 0}
+	for i := range snapshot.Partitions {
+		partition := &snapshot.Partitions[i]
+		phases[partition.Phase]++
+		s.partition.collect(out, partition, strconv.Itoa(int(partition.ID)))
+	}
+	for phase, count := range phases {
+		out <- prometheus.MustNewConstMetric(s.phases, prometheus.GaugeValue, float64(count), phase)
+	}
+	for i := range s.cfg.Connections {
+		cfg := &s.cfg.Connections[i]
+		s.connection.collect(out, &connection{snapshot.Connection(cfg.Name, cfg.MaxConcurrency), cfg}, cfg.Name)
+	}
+}
+
+func flag(on bool) float64 {
+	if on {
+		return 1
+	}
+	return 0
+}
