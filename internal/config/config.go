@@ -51,7 +51,13 @@ type SASL struct {
 	// OAuthBearer reads TokenFile, or asks TokenURL with Username and Password as client credentials.
 	TokenFile, TokenURL string
 	Scopes              []string
+	// AWSCredentials has no key: the commands set it to the AWS SDK's credential
+	// chain. Without it, aws_msk_iam reads the standard environment variables.
+	AWSCredentials func(context.Context) (AWSCredentials, error)
 }
+
+// AWSCredentials signs an aws_msk_iam login.
+type AWSCredentials struct{ AccessKeyID, SecretAccessKey, SessionToken string }
 
 // Topics names every topic.
 type Topics struct {

@@ -1,0 +1,36 @@
+// Package broker runs a Kafka broker inside the process, for the demo, development
+// and tests. It keeps its records in memory and listens on loopback only.
+package broker
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+)
+
+// cleanerPause keeps kfake's log cleaner from ever running: its compaction can
+// drop a committed value while a transaction is open.
+const cleanerPause = 100 * 365 * 24 * time.Hour
+
+// Broker is a cluster of one. Close stops it.
+type Broker struct{ *kfake.Cluster }
+
+// Start listens on a port of 127.0.0.1, or on a free one when port is 0.
+func Start(port int, opts ...kfake.Opt) (*Broker, error) {
+	cluster, err := kfake.NewCluster(append([]kfake.Opt{
+		kfake.Ports(port),
+		kfake.BrokerConfigs(map[string]string{
+			"log.cleaner.backoff.ms":     strconv.FormatInt(cleanerPause.Milliseconds(), 10),
+			"default.replication.factor": "1",
+		}),
+	}, opts...)...)
+	if err != nil {
+		return nil, fmt.Errorf("start the embedded broker: %w", err)
+	}
+	return &Broker{cluster}, nil
+}
+
+// Address is the broker's host and port.
+func (b *Broker) Address() string { return b.ListenAddrs()[0] }

@@ -1,0 +1,109 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/aws"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+
+	"github.com/chatprocessor/chat-processor/internal/config"
+)
+
+const tokenTimeout = 10 * time.Second
+
+func saslMechanism(cfg *config.SASL) (sasl.Mechanism, error) {
+	switch cfg.Mechanism {
+	case "plain":
+		return plain.Auth{User: cfg.Username, Pass: cfg.Password}.AsMechanism(), nil
+	case "scram-sha-256":
+		return scram.Auth{User: cfg.Username, Pass: cfg.Password}.AsSha256Mechanism(), nil
+	case "scram-sha-512":
+		return scram.Auth{User: cfg.Username, Pass: cfg.Password}.AsSha512Mechanism(), nil
+	case "oauthbearer":
+		if cfg.TokenFile != "" {
+			return oauth.Oauth(tokenFromFile(cfg.TokenFile)), nil
+		}
+		return oauth.Oauth(tokenFromServer(cfg)), nil
+	case "aws_msk_iam":
+		return aws.ManagedStreamingIAM(awsAuth(cfg)), nil
+	}
+	return nil, Refuse("kafka.sasl.mechanism %q is not plain, scram-sha-256, scram-sha-512, oauthbearer or aws_msk_iam", cfg.Mechanism)
+}
+
+// tokenFromFile reads the file for each login, because something else renews it.
+func tokenFromFile(path string) func(context.Context) (oauth.Auth, error) {
+	return func(context.Context) (oauth.Auth, error) {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			return oauth.Auth{}, explainf(err, "kafka.sasl.token_file: %v", err)
+		}
+		token := strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+		if token == "" {
+			return oauth.Auth{}, explainf(nil, "kafka.sasl.token_file: %s is empty", path)
+		}
+		return oauth.Auth{Token: token}, nil
+	}
+}
+
+func tokenFromServer(cfg *config.SASL) func(context.Context) (oauth.Auth, error) {
+	grant := clientcredentials.Config{ClientID: cfg.Username, ClientSecret: cfg.Password, TokenURL: cfg.TokenURL, Scopes: cfg.Scopes}
+	tokens := grant.TokenSource(context.WithValue(context.Background(), oauth2.HTTPClient, &http.Client{Timeout: tokenTimeout}))
+	return func(context.Context) (oauth.Auth, error) {
+		token, err := tokens.Token()
+		if err != nil {
+			return oauth.Auth{}, tokenError(err)
+		}
+		return oauth.Auth{Token: token.AccessToken}, nil
+	}
+}
+
+// tokenError leaves out the server's words, which may repeat the secret.
+func tokenError(err error) error {
+	rejected, ok := errors.AsType[*oauth2.RetrieveError](err)
+	if !ok {
+		return explainf(nil, "no token from kafka.sasl.token_url: %v", rootCause(err))
+	}
+	switch status := rejected.Response.StatusCode; status {
+	case http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden:
+		return Refuse("kafka.sasl.token_url rejected the client credentials (HTTP %d): check kafka.sasl.username, password and scopes", status)
+	default:
+		return explainf(nil, "no token from kafka.sasl.token_url: HTTP %d", status)
+	}
+}
+
+func awsAuth(cfg *config.SASL) func(context.Context) (aws.Auth, error) {
+	credentials := cfg.AWSCredentials
+	if credentials == nil {
+		credentials = awsCredentialsFromEnvironment
+	}
+	return func(ctx context.Context) (aws.Auth, error) {
+		found, err := credentials(ctx)
+		if err != nil {
+			return aws.Auth{}, fmt.Errorf("no AWS credentials for aws_msk_iam: %w", err)
+		}
+		return aws.Auth{AccessKey: found.AccessKeyID, SecretKey: found.SecretAccessKey, SessionToken: found.SessionToken}, nil
+	}
+}
+
+func awsCredentialsFromEnvironment(context.Context) (config.AWSCredentials, error) {
+	found := config.AWSCredentials{
+		AccessKeyID:     os.Getenv("AWS_ACCESS_KEY_ID"),
+		SecretAccessKey: os.Getenv("AWS_SECRET_ACCESS_KEY"),
+		SessionToken:    os.Getenv("AWS_SESSION_TOKEN"),
+	}
+	if found.AccessKeyID == "" || found.SecretAccessKey == "" {
+		return found, Refuse("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	}
+	return found, nil
+}
