@@ -1,0 +1,44 @@
+GO ?= go
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+DIST ?= dist
+
+# The race detector needs cgo, and so a C compiler.
+RACE ?= $(shell [ "$$($(GO) env CGO_ENABLED)" = 1 ] && command -v "$$($(GO) env CC | cut -d' ' -f1)" >/dev/null && echo -race)
+SHA256 = $(shell command -v sha256sum || echo shasum -a 256)
+
+.PHONY: build demo test lint dist soak bench clean
+
+build:
+	CGO_ENABLED=0 $(GO) build -trimpath -o bin/processor ./cmd/processor
+
+demo:
+	@$(GO) run ./cmd/processor demo
+
+test:
+	$(GO) test $(RACE) -timeout 20m $(TESTFLAGS) ./...
+
+lint:
+	$(GO) vet ./...
+	golangci-lint run --allow-serial-runners ./...
+
+dist:
+	mkdir -p $(DIST)
+	rm -f $(DIST)/processor_*.tar.gz $(DIST)/SHA256SUMS
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*}; arch=$${platform#*/}; name=processor_$(VERSION)_$${os}_$${arch}; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch $(GO) build -trimpath -ldflags='-s -w' -o $(DIST)/$$name/processor ./cmd/processor; \
+		cp -R $(wildcard README.md LICENSE docs examples deploy) $(DIST)/$$name; \
+		tar -C $(DIST) -czf $(DIST)/$$name.tar.gz $$name; \
+		rm -r $(DIST)/$$name; \
+	done
+	cd $(DIST) && $(SHA256) processor_*.tar.gz > SHA256SUMS
+
+soak:
+	$(GO) test ./internal/simulation -run TestSeeds -seeds 1000 -timeout 0
+
+bench:
+	$(GO) run ./internal/bench
+
+clean:
+	rm -rf bin dist

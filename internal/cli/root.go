@@ -1,0 +1,114 @@
+// Package cli is the processor's command line: flags in, results on stdout,
+// logs and progress on stderr, and an exit code.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitDone   = 0
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// Run runs one command line and returns its exit code. The command stops when ctx ends.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := newApp(stdin, stdout, stderr)
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	ran := false
+	onRun(root, func() error {
+		ran = true
+		return a.setUpLogging()
+	})
+	command, err := root.ExecuteContextC(ctx)
+	switch _, usage := errors.AsType[*usageError](err); {
+	case err == nil:
+		return exitDone
+	case !ran:
+		a.notef("processor: %v", err)
+		a.notef("Run '%s --help' for usage.", command.CommandPath())
+		return exitUsage
+	case usage:
+		a.notef("processor: %v", err)
+		return exitUsage
+	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+		a.notef("processor: interrupted")
+	default:
+		a.notef("processor: %v", err)
+	}
+	return exitFailed
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "processor",
+		Short: "Run LLM chat requests from Kafka exactly once",
+		Long: `Run LLM chat requests from Kafka exactly once.
+
+Flags override PROCESSOR_* variables, which override the configuration file.
+Results go to stdout; logs and progress go to stderr.
+Exit 0: done. Exit 1: the work or the check failed. Exit 2: wrong usage or configuration.`,
+		Example: `  processor demo
+  processor validate --connect
+  processor run --config processor.yaml`,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	a.addGlobalFlags(root)
+	root.AddCommand(
+		a.versionCommand(),
+	)
+	return root
+}
+
+// onRun calls first before any command's work, which tells cobra's complaints about
+// the command line from failures of the work.
+func onRun(command *cobra.Command, first func() error) {
+	if work := command.RunE; work != nil {
+		command.RunE = func(cmd *cobra.Command, args []string) error {
+			if err := first(); err != nil {
+				return err
+			}
+			return work(cmd, args)
+		}
+	}
+	for _, child := range command.Commands() {
+		onRun(child, first)
+	}
+}
+
+// usageError is wrong usage or configuration, which exits 2. Any other error exits 1.
+type usageError struct{ error }
+
+func (e *usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error {
+	return &usageError{fmt.Errorf(format, args...)}
+}
+
+// SignalContext ends at the first SIGINT or SIGTERM. A second one ends the process at once.
+func SignalContext(stderr io.Writer) context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-signals
+		cancel()
+		<-signals
+		fmt.Fprintln(stderr, "processor: second signal: exiting without waiting for calls in flight")
+		os.Exit(exitFailed)
+	}()
+	return ctx
+}
