@@ -1,5 +1,9 @@
 // Package events reads and writes the JSON events of Apache Flink Agents that
 // the processor exchanges with producers, consumers and tool workers.
+//
+// The Decode functions accept the many forms that producers send, return values
+// that share no memory with their input, and fail only with a *DecodeError.
+// The Encode methods write one form: a single line of valid UTF-8.
 package events
 
 import (
@@ -25,6 +29,10 @@ type ChatRequest struct {
 	// Invalid names the field that keeps a readable request from running. It
 	// never quotes message content.
 	Invalid string
+
+	// rejected digests the values behind Invalid, so that Fingerprint tells apart
+	// two requests that differ only in a part that is not supported.
+	rejected [16]byte
 }
 
 // Message is one turn of a conversation.
@@ -86,11 +94,13 @@ type Answer struct {
 type ToolRequest struct {
 	ID string
 	// RequestID is the id of the ChatRequest that the round belongs to.
-	RequestID   string
-	Model       string
-	ExpiresAt   time.Time
-	UserContext json.RawMessage
-	Calls       []ToolCall
+	RequestID string
+	// NumericRequestID writes RequestID as a JSON number.
+	NumericRequestID bool
+	Model            string
+	ExpiresAt        time.Time
+	UserContext      json.RawMessage
+	Calls            []ToolCall
 }
 
 // ToolResponse answers some or all calls of a ToolRequest.

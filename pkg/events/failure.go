@@ -44,6 +44,25 @@ type Upstream struct {
 	HTTPStatus int    `json:"http_status,omitempty"`
 }
 
+// NewUpstream keeps only the strings that are known not to carry a provider's
+// own words. Any other, the empty one included, becomes "unknown".
+func NewUpstream(errorType, code string, status int) *Upstream {
+	return &Upstream{ErrorType: knownCode(errorType), Code: knownCode(code), HTTPStatus: status}
+}
+
+const unknown = "unknown"
+
+func knownCode(code string) string {
+	switch code {
+	case "service_unavailable_error", "server_is_overloaded", "server_error", "rate_limit_error",
+		"rate_limit_exceeded", "temporarily_unavailable", "authentication_error", "invalid_api_key",
+		"invalid_authentication", "unauthorized", "invalid_request_error", "permission_denied",
+		"insufficient_quota", "content_policy_violation", "context_length_exceeded", "model_not_found":
+		return code
+	}
+	return unknown
+}
+
 // Accounting covers one model call with its retries.
 type Accounting struct {
 	Attempts           int   `json:"attempts"`

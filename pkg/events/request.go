@@ -1,0 +1,258 @@
+package events
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// DecodeChatRequest reads a request. One that is readable but cannot run is no
+// error: it comes back with Invalid set, so that it can be answered.
+func DecodeChatRequest(data []byte) (*ChatRequest, error) {
+	event, err := decodeEvent(data, typeChatRequest, (*ChatRequest).readAttribute)
+	if err != nil {
+		return nil, err
+	}
+	request := &event.attributes
+	request.ID, request.NumericID = event.id, event.numericID
+	request.Invalid, request.rejected = event.flaws.first, event.flaws.digest
+	if request.Invalid == "" && request.Model == "" {
+		request.Invalid = "model is missing"
+	}
+	linkToolResults(request.Messages)
+	return request, nil
+}
+
+func (r *ChatRequest) readAttribute(p *parser, name []byte) bool {
+	switch string(name) {
+	case "model":
+		r.Model = p.text()
+	case "messages":
+		r.Messages = nil
+		for range p.elements() {
+			message := p.message()
+			// A request that cannot run may be a million empty values: keep none of them.
+			if p.flaws.first == "" || message.Content != "" {
+				r.Messages = append(r.Messages, message)
+			}
+		}
+	case "prompt_args":
+		r.PromptArgs = p.rawMap()
+	case "output_schema":
+		r.OutputSchema = p.outputSchema()
+	case "user_context":
+		r.UserContext = p.raw()
+	case "expires_at":
+		r.ExpiresAt = p.time()
+	case "redrive_of":
+		r.RedriveOf, _ = p.id()
+	default:
+		return false
+	}
+	return true
+}
+
+// rawMap returns nil for an empty object.
+func (p *parser) rawMap() map[string]json.RawMessage {
+	var values map[string]json.RawMessage
+	for name := range p.members() {
+		if values == nil {
+			values = map[string]json.RawMessage{}
+		}
+		values[string(name)] = compact(p.value())
+	}
+	return values
+}
+
+func (p *parser) outputSchema() json.RawMessage {
+	schema := p.raw()
+	switch kind := jsontext.Value(schema).Kind(); {
+	case bytes.HasPrefix(schema, []byte(`{"output_schema":`)):
+		// Flink's reference to a class would pass for a schema that allows anything.
+		p.reject(schema, "must be a JSON Schema, not a Flink class or row type")
+	case schema == nil, kind == '{', kind == 't', kind == 'f':
+		return schema
+	default:
+		p.reject(schema, "must be a JSON Schema object")
+	}
+	return nil
+}
+
+func (p *parser) message() Message {
+	message := Message{Role: "user"}
+	if p.peek() != '{' {
+		p.reject(p.value(), "must be an object with role and content")
+		return message
+	}
+	var blocks, externalID string
+	for name := range p.members() {
+		switch string(name) {
+		case "role":
+			message.Role = p.role()
+		case "content":
+			message.Content = p.content()
+		case "blocks":
+			blocks = p.content()
+		case "tool_calls":
+			message.ToolCalls = p.toolCalls()
+		case "tool_call_id":
+			message.ToolCallID, _ = p.id()
+		case "extra_args":
+			externalID = p.externalID()
+		default:
+			p.value()
+		}
+	}
+	message.Content = cmp.Or(blocks, message.Content)
+	message.ToolCallID = cmp.Or(message.ToolCallID, externalID)
+	if message.Role != "tool" {
+		message.ToolCallID = ""
+	}
+	return message
+}
+
+func (p *parser) role() string {
+	value := p.value()
+	if value.Kind() == '"' {
+		name := bytes.TrimSpace(unquote(value))
+		for _, role := range [...]string{"user", "system", "assistant", "tool"} {
+			if bytes.EqualFold(name, []byte(role)) {
+				return role
+			}
+		}
+		if bytes.EqualFold(name, []byte("developer")) {
+			return "system"
+		}
+		if len(name) == 0 {
+			return "user"
+		}
+	}
+	p.rejectUnlessNull(value, "must be system, developer, user, assistant or tool")
+	return "user"
+}
+
+func (p *parser) content() string {
+	switch p.peek() {
+	case '"':
+		return p.text()
+	case '[':
+		var text strings.Builder
+		for range p.elements() {
+			text.Write(p.textPart())
+		}
+		return text.String()
+	default:
+		p.rejectUnlessNull(p.value(), "must be a string or a list of text parts")
+		return ""
+	}
+}
+
+func (p *parser) textPart() []byte {
+	const rule = `is not supported: only {"type":"text","text":"..."} parts are`
+	if p.peek() != '{' {
+		p.reject(p.value(), rule)
+		return nil
+	}
+	start := p.decoder.InputOffset()
+	var text jsontext.Value
+	isText := true
+	for name := range p.members() {
+		switch value := p.value(); string(name) {
+		case "text":
+			text = value
+		case "type":
+			isText = value.Kind() == '"' && isTextType(string(unquote(value)))
+		}
+	}
+	if !isText || text.Kind() != '"' {
+		p.reject(bytes.TrimLeft(p.data[start:p.decoder.InputOffset()], whitespace+","), rule)
+		return nil
+	}
+	return unquote(text)
+}
+
+func isTextType(name string) bool {
+	return strings.EqualFold(name, "text") || name == "input_text" || name == "output_text"
+}
+
+// externalID finds, in a message's extra_args, the call that Flink's tool message answers.
+func (p *parser) externalID() (id string) {
+	if p.peek() != '{' {
+		p.value()
+		return ""
+	}
+	for name := range p.members() {
+		if value := p.value(); value.Kind() == '"' && (string(name) == "externalId" || string(name) == "external_id") {
+			id = string(unquote(value))
+		}
+	}
+	return id
+}
+
+// linkToolResults points results at their call's ID where they name its OriginalID, as Flink's do.
+func linkToolResults(messages []Message) {
+	var ids map[string]string
+	for i := range messages {
+		message := &messages[i]
+		if len(message.ToolCalls) > 0 {
+			ids = make(map[string]string, 2*len(message.ToolCalls))
+			for _, call := range message.ToolCalls {
+				ids[call.OriginalID] = call.ID
+			}
+			for _, call := range message.ToolCalls {
+				ids[call.ID] = call.ID
+			}
+		}
+		if id, ok := ids[message.ToolCallID]; ok && message.ToolCallID != "" {
+			message.ToolCallID = id
+		}
+	}
+}
+
+// Encode writes the request's fields. What decoding left out, such as unknown
+// fields and whatever Invalid names, is not written.
+func (r *ChatRequest) Encode() []byte {
+	size := len(r.OutputSchema) + len(r.UserContext)
+	for i := range r.Messages {
+		size += len(r.Messages[i].Content) + 64
+	}
+	w := newEvent(size, typeChatRequest, identifier{r.ID, r.NumericID}, identifier{})
+	w.text("model", r.Model)
+	w.open("messages", '[')
+	for i := range r.Messages {
+		w.message(&r.Messages[i])
+	}
+	w.close(']')
+	w.open("prompt_args", '{')
+	for _, name := range slices.Sorted(maps.Keys(r.PromptArgs)) {
+		w.raw(name, r.PromptArgs[name])
+	}
+	w.close('}')
+	w.raw("output_schema", r.OutputSchema)
+	w.optionalRaw("user_context", r.UserContext)
+	w.optionalTime("expires_at", r.ExpiresAt)
+	w.optionalText("redrive_of", r.RedriveOf)
+	return w.finish()
+}
+
+func (w *writer) message(message *Message) {
+	w.openElement()
+	w.text("role", cmp.Or(message.Role, "user"))
+	w.text("content", message.Content)
+	if len(message.ToolCalls) > 0 {
+		w.toolCalls(message.ToolCalls)
+	}
+	if message.ToolCallID != "" {
+		// Flink's Java reader rejects tool_call_id, and each of its languages has its own name.
+		w.open("extra_args", '{')
+		w.text("externalId", message.ToolCallID)
+		w.text("external_id", message.ToolCallID)
+		w.close('}')
+	}
+	w.close('}')
+}
