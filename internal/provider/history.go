@@ -1,0 +1,152 @@
+package provider
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/chatprocessor/chat-processor/pkg/model"
+)
+
+// SkipSignature stands in for the thought signature that Gemini wants on a call that it did not make.
+const SkipSignature = "skip_thought_signature_validator"
+
+// History prepares a conversation for the API of author, leaving messages as they are:
+//   - an Echo that another wrote is gone;
+//   - each call's ID, and its result's ToolCallID, is the id to send: the
+//     author's own if that is usable, or else one that every API accepts;
+//   - each call's Arguments is a JSON object.
+func History(messages []model.Message, author string) []model.Message {
+	if !slices.ContainsFunc(messages, func(m model.Message) bool { return usesTools(m) || m.Echo != nil }) {
+		return messages
+	}
+	messages = slices.Clone(messages)
+	taken := map[string]bool{}
+	// open holds the unanswered calls under the id that their results name.
+	open := map[string][]model.ToolCall{}
+	for i := range messages {
+		m := &messages[i]
+		if m.Echo != nil && m.Echo.Author != author {
+			m.Echo = nil
+		}
+		if len(m.ToolCalls) > 0 {
+			clear(open)
+		}
+		m.ToolCalls = slices.Clone(m.ToolCalls)
+		for j := range m.ToolCalls {
+			call := &m.ToolCalls[j]
+			name := cmp.Or(call.ID, call.OriginalID)
+			call.ID = call.OriginalID
+			for n := 0; call.ID == "" || taken[call.ID] || (n == 0 && m.Echo == nil); n++ {
+				call.ID = portableID(name + "/" + strconv.Itoa(len(taken)+n))
+			}
+			taken[call.ID] = true
+			call.Arguments = argumentsObject(call.Arguments)
+			open[name] = append(open[name], *call)
+		}
+		if calls := open[m.ToolCallID]; m.Role == model.RoleTool && len(calls) > 0 {
+			open[m.ToolCallID] = calls[1:]
+			m.ToolCallID, m.ToolName = calls[0].ID, calls[0].Name
+		}
+	}
+	return messages
+}
+
+func usesTools(m model.Message) bool { return len(m.ToolCalls) > 0 || m.Role == model.RoleTool }
+
+// portableID has nine letters and digits, as Mistral, the strictest, demands.
+// It is the same in every round, which keeps a prompt cache warm.
+func portableID(seed string) string {
+	const alphabet = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	sum := sha256.Sum256([]byte(seed))
+	id := sum[:9]
+	for i, b := range id {
+		id[i] = alphabet[int(b)%len(alphabet)]
+	}
+	return string(id)
+}
+
+// argumentsObject wraps what is not a JSON object, which most servers refuse
+// in history, so that the model still sees what it wrote.
+func argumentsObject(arguments string) string {
+	if IsObject(arguments) {
+		return arguments
+	}
+	return `{"invalid_arguments":` + Quote(arguments) + `}`
+}
+
+// ToolsAsText retells tool calls and results as plain messages, for an API that
+// refuses them in a request that offers no tools. It follows History.
+func ToolsAsText(messages []model.Message) []model.Message {
+	messages = slices.Clone(messages)
+	for i, m := range messages {
+		switch {
+		case m.Role == model.RoleTool:
+			outcome := "Result"
+			if m.IsError {
+				outcome = "Error"
+			}
+			messages[i] = model.Message{Role: model.RoleUser, Content: "[" + outcome + " of the tool " + m.ToolName + "]\n" + m.Content}
+		case len(m.ToolCalls) > 0:
+			lines := []string{m.Content}
+			for _, call := range m.ToolCalls {
+				lines = append(lines, "[Called the tool "+call.Name+" with "+call.Arguments+"]")
+			}
+			messages[i] = model.Message{Role: m.Role, Content: strings.TrimSpace(strings.Join(lines, "\n"))}
+		}
+	}
+	return messages
+}
+
+// SplitSystem takes the system messages out, for an API that has one field for them.
+func SplitSystem(messages []model.Message) (system string, rest []model.Message) {
+	var texts []string
+	for _, m := range messages {
+		if m.Role != model.RoleSystem {
+			rest = append(rest, m)
+		} else if strings.TrimSpace(m.Content) != "" {
+			texts = append(texts, m.Content)
+		}
+	}
+	system = strings.Join(texts, "\n\n")
+	if len(rest) == 0 { // These APIs need a turn to answer.
+		return "", []model.Message{{Role: model.RoleUser, Content: system}}
+	}
+	return system, rest
+}
+
+// Parameters returns a tool's schema; a tool without one takes an empty object.
+func Parameters(tool model.Tool) json.RawMessage {
+	if len(tool.Parameters) == 0 || string(tool.Parameters) == "null" || string(tool.Parameters) == "{}" {
+		return json.RawMessage(`{"type":"object","properties":{}}`)
+	}
+	return tool.Parameters
+}
+
+// tidy makes a reply fit to store. Servers write no arguments at all for a tool
+// that needs none; in a whole reply that, and nothing else, is read as {}.
+func tidy(reply *model.Reply, tools []model.Tool) {
+	reply.Message.Role = model.RoleAssistant
+	reply.Usage = model.Usage{Input: max(reply.Usage.Input, 0), Output: max(reply.Usage.Output, 0)}
+	valid := func(texts ...*string) {
+		for _, text := range texts {
+			*text = strings.ToValidUTF8(*text, "\ufffd")
+		}
+	}
+	valid(&reply.Message.Content, &reply.Model)
+	for i := range reply.Message.ToolCalls {
+		call := &reply.Message.ToolCalls[i]
+		valid(&call.OriginalID, &call.Name, &call.Arguments)
+		needsNone := func(tool model.Tool) bool {
+			return tool.Name == call.Name && !gjson.GetBytes(tool.Parameters, "required.0").Exists()
+		}
+		if reply.Finish == model.FinishComplete && strings.TrimSpace(call.Arguments) == "" && slices.ContainsFunc(tools, needsNone) {
+			call.Arguments = "{}"
+		}
+	}
+}

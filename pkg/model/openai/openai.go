@@ -1,0 +1,147 @@
+// Package openai calls any server that speaks OpenAI's Chat Completions API:
+// OpenAI, Azure OpenAI, Ollama, vLLM, llama.cpp, OpenRouter and others. It uses
+// net/http and links no SDK.
+package openai
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/chatprocessor/chat-processor/internal/provider"
+	"github.com/chatprocessor/chat-processor/pkg/model"
+)
+
+const completionsPath = "/chat/completions"
+
+// New is the model.Factory for OpenAI and compatible servers. BaseURL ends in
+// /v1 and is OpenAI's own when empty.
+func New(conn model.Connection) (model.Provider, error) {
+	base, err := baseURL(cmp.Or(conn.BaseURL, "https://api.openai.com/v1"))
+	if err != nil {
+		return nil, err
+	}
+	limit := limitByModel
+	switch host := base.Hostname(); {
+	case host == "api.openai.com" || strings.HasSuffix(host, ".api.openai.com"):
+		limit = func(string) bool { return true }
+	case strings.HasSuffix(host, ".azure.com"):
+		limit = limitOnAzure
+	case host == "openrouter.ai":
+		limit = limitNever
+	}
+	return newClient(conn, provider.Bearer(), fixedEndpoint(base), limit)
+}
+
+// NewAzure is the model.Factory for Azure OpenAI. BaseURL is the resource's
+// endpoint, and a request's Model names a deployment. Without an APIVersion it
+// uses the v1 API.
+func NewAzure(conn model.Connection) (model.Provider, error) {
+	if conn.BaseURL == "" {
+		return nil, errors.New("base_url is needed: the resource's endpoint, such as https://NAME.openai.azure.com")
+	}
+	base, err := baseURL(conn.BaseURL)
+	if err != nil {
+		return nil, err
+	}
+	return newClient(conn, provider.KeyHeader{Name: "Api-Key"}, azureEndpoint(base, conn.APIVersion), limitOnAzure)
+}
+
+// NewOllama is the model.Factory for Ollama. BaseURL is the server's root, with
+// or without /v1, and is the local server when empty.
+func NewOllama(conn model.Connection) (model.Provider, error) {
+	base, err := baseURL(cmp.Or(conn.BaseURL, "http://127.0.0.1:11434"))
+	if err != nil {
+		return nil, err
+	}
+	base.Path = strings.TrimSuffix(strings.TrimSuffix(base.Path, "/api"), "/v1") + "/v1"
+	return newClient(conn, provider.Bearer(), fixedEndpoint(base), limitNever)
+}
+
+// baseURL also takes the whole address of the endpoint, as people paste it.
+func baseURL(address string) (*url.URL, error) {
+	base, err := provider.ParseBaseURL(address)
+	if err != nil {
+		return nil, err
+	}
+	base.Path = strings.TrimSuffix(base.Path, completionsPath)
+	return base, nil
+}
+
+// endpoint gives the address to call for a model.
+type endpoint func(modelName string) string
+
+func fixedEndpoint(base *url.URL) endpoint {
+	address := base.JoinPath(completionsPath).String()
+	return func(string) string { return address }
+}
+
+func azureEndpoint(base *url.URL, version string) endpoint {
+	query := base.Query()
+	if version != "" && version != "v1" {
+		query.Set("api-version", version)
+		base.RawQuery = query.Encode()
+	}
+	if strings.HasSuffix(base.Path, "/v1") || strings.Contains(base.Path, "/deployments/") {
+		return fixedEndpoint(base)
+	}
+	base.Path = strings.TrimSuffix(base.Path, "/openai") + "/openai"
+	if version = query.Get("api-version"); version == "" || version == "preview" {
+		return fixedEndpoint(base.JoinPath("v1"))
+	}
+	return func(deployment string) string {
+		return base.JoinPath("deployments", url.PathEscape(deployment), completionsPath).String()
+	}
+}
+
+type client struct {
+	*provider.Client
+	endpoint endpoint
+	limit    completionLimit
+	stream   bool
+}
+
+func newClient(conn model.Connection, key provider.KeyHeader, endpoint endpoint, limit completionLimit) (model.Provider, error) {
+	shared, err := provider.NewClient(conn, key)
+	if err != nil {
+		return nil, err
+	}
+	return &client{Client: shared, endpoint: endpoint, limit: limit, stream: conn.Stream}, nil
+}
+
+func (c *client) Chat(ctx context.Context, req *model.Request) (*model.Reply, error) {
+	return c.Call(ctx, req, func(ctx context.Context, attempt *provider.Attempt) (*model.Reply, error) {
+		author := c.Author("openai_chat", req.Model)
+		body, err := c.encode(req, author)
+		if err != nil {
+			return nil, err
+		}
+		post, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint(req.Model), bytes.NewReader(body))
+		if err != nil {
+			return nil, err
+		}
+		post.Header["Content-Type"] = []string{"application/json"}
+		post.Header["User-Agent"] = []string{"chat-processor"}
+		resp, err := attempt.RoundTrip(post)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = resp.Body.Close() }()
+
+		answer := answer{attempt: attempt}
+		mayStream := c.stream || strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream")
+		if mayStream && provider.IsEventStream(resp) {
+			err = answer.readStream(resp.Body)
+		} else {
+			err = answer.readWhole(resp)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return answer.reply(author), nil
+	})
+}
