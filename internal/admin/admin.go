@@ -2,6 +2,7 @@
 package admin
 
 import (
+	"context"
 	"embed"
 	"encoding/json"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/chatprocessor/chat-processor/internal/config"
+	"github.com/chatprocessor/chat-processor/internal/inspect"
 	"github.com/chatprocessor/chat-processor/internal/observe"
 )
 
@@ -22,12 +24,14 @@ var page embed.FS
 
 // Trusted Types make the browser refuse any string that would be parsed as markup.
 const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+	"base-uri 'none'; form-action 'self'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 // Options configures a Server.
 type Options struct {
 	Config   *config.Config
 	Gatherer prometheus.Gatherer
+	// Timeline finds a request. Without it, the page cannot look requests up.
+	Timeline func(ctx context.Context, id string) (*inspect.Request, error)
 	Log      *slog.Logger
 }
 
@@ -38,6 +42,8 @@ type Server struct {
 	started  time.Time
 	snapshot atomic.Pointer[observe.Snapshot]
 	activity *activity
+	// lookups holds a token for each timeline that is being read.
+	lookups chan struct{}
 }
 
 var _ observe.Observer = (*Server)(nil)
@@ -47,7 +53,10 @@ func New(opts Options) *Server {
 	if opts.Log == nil {
 		opts.Log = slog.Default()
 	}
-	s := &Server{opts: opts, mux: http.NewServeMux(), started: time.Now(), activity: newActivity(opts.Config)}
+	s := &Server{
+		opts: opts, mux: http.NewServeMux(), started: time.Now(),
+		activity: newActivity(opts.Config), lookups: make(chan struct{}, maxLookups),
+	}
 	s.snapshot.Store(&observe.Snapshot{})
 	s.mux.Handle("GET /metrics", promhttp.HandlerFor(opts.Gatherer, promhttp.HandlerOpts{
 		ErrorLog:      slog.NewLogLogger(opts.Log.Handler(), slog.LevelWarn),
@@ -56,6 +65,7 @@ func New(opts Options) *Server {
 	s.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	s.mux.HandleFunc("GET /readyz", s.serveReady)
 	s.mux.HandleFunc("GET /api/status", func(w http.ResponseWriter, _ *http.Request) { s.writeJSON(w, s.status()) })
+	s.mux.HandleFunc("GET /api/timeline", s.serveTimeline)
 	s.mux.Handle("GET /{$}", asset("index.html", "text/html; charset=utf-8"))
 	s.mux.Handle("GET /style.css", asset("style.css", "text/css; charset=utf-8"))
 	s.mux.Handle("GET /icon.svg", asset("icon.svg", "image/svg+xml"))

@@ -1,0 +1,76 @@
+// Builds elements and formats figures. Strings only ever become text nodes, never markup.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children);
+  return node;
+}
+
+export const pill = (text, tone) => element('span', `pill ${tone}`, text);
+export const empty = (text) => element('p', 'empty', text);
+
+// meter fills a track from start to start + share, both as fractions.
+export function meter(share, tone = '', start = 0) {
+  const percent = (fraction) => `${100 * Math.min(Math.max(fraction || 0, 0), 1)}%`;
+  const fill = element('span');
+  fill.style.left = percent(start);
+  fill.style.width = percent(Math.min(share, 1 - start));
+  return element('span', `meter ${tone}`, fill);
+}
+
+// Each column is [heading, row => content, class].
+export function table(columns, rows, whenEmpty) {
+  if (!rows?.length) return empty(whenEmpty);
+  const head = element('tr', '', ...columns.map(([heading, , kind]) => element('th', kind, heading)));
+  const body = element('tbody');
+  for (const row of rows) {
+    body.append(element('tr', '', ...columns.map(([, cell, kind]) => element('td', kind, ...[cell(row)].flat()))));
+  }
+  return element('table', '', element('thead', '', head), body);
+}
+
+// sparkline draws values against the right edge of a box that has room for places of them.
+export function sparkline(values, places) {
+  const shape = (tag, attributes) => {
+    const node = document.createElementNS('http://www.w3.org/2000/svg', tag);
+    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+    return node;
+  };
+  const svg = shape('svg', { viewBox: `0 0 ${places - 1} 100`, preserveAspectRatio: 'none', 'aria-hidden': 'true' });
+  if (values.length < 2) return svg;
+  const left = places - values.length;
+  const peak = Math.max(...values) || 1;
+  const points = values.map((value, i) => `${left + i},${96 - (90 * value) / peak}`).join(' ');
+  svg.append(
+    shape('polygon', { class: 'spark-area', points: `${left},100 ${points} ${places - 1},100` }),
+    shape('polyline', { class: 'spark-line', points }),
+  );
+  return svg;
+}
+
+const formatter = (options) => new Intl.NumberFormat('en', options).format;
+export const count = formatter({ maximumFractionDigits: 0 });
+export const compact = formatter({ notation: 'compact', maximumSignificantDigits: 3 });
+const cents = formatter({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const small = formatter({ maximumSignificantDigits: 2 });
+export const money = (amount) => (amount > 0 && amount < 0.1 ? small(amount) : cents(amount));
+
+export function duration(seconds) {
+  if (seconds === 0) return '0 s';
+  if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 9.95) return `${seconds.toFixed(1)} s`;
+  const whole = Math.round(seconds);
+  if (whole < 60) return `${whole} s`;
+  if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  if (whole < 86400) return `${Math.floor(whole / 3600)} h ${Math.floor(whole / 60) % 60} min`;
+  return `${Math.floor(whole / 86400)} d ${Math.floor(whole / 3600) % 24} h`;
+}
+
+export function bytes(size) {
+  const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
+  const power = Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), units.length - 1);
+  return `${Number((size / 1024 ** power).toFixed(1))} ${units[power]}`;
+}
