@@ -1,0 +1,49 @@
+package tool
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/chatprocessor/chat-processor/internal/step"
+	"github.com/chatprocessor/chat-processor/internal/wiring"
+)
+
+// runFunction returns when ctx ends, even if the function does not.
+func (r *Runner) runFunction(ctx context.Context, function wiring.GoTool, call *step.ToolCall) step.ToolResult {
+	done := make(chan step.ToolResult, 1)
+	input := bytes.Clone(arguments(call))
+	go func() {
+		result := failure(errorPanic, "The tool crashed.")
+		defer func() {
+			// The value may hold arguments, so only its type is logged.
+			if cause := recover(); cause != nil {
+				r.log.Error("a Go tool panicked", "tool", call.Name, "type", fmt.Sprintf("%T", cause), "stack", string(debug.Stack()))
+			}
+			done <- result
+		}()
+		value, err := function(ctx, call.ID, input)
+		result = functionResult(ctx, value, err)
+	}()
+	select {
+	case result := <-done:
+		return result
+	case <-ctx.Done():
+		return unanswered(ctx, true)
+	}
+}
+
+func functionResult(ctx context.Context, value []byte, err error) step.ToolResult {
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return unanswered(ctx, true)
+	case err != nil:
+		return failure(errorTool, err.Error())
+	case len(value) > MaxResultBytes:
+		return tooLarge()
+	case len(value) == 0:
+		return step.ToolResult{Value: encode(nil)}
+	}
+	return step.ToolResult{Value: jsonOrText(value)}
+}

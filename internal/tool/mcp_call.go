@@ -1,0 +1,145 @@
+package tool
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/chatprocessor/chat-processor/internal/step"
+)
+
+// exchange rides on a call's context, so that its link can tell what the SDK's
+// errors do not: whether the call left, and what became of it.
+type exchange struct {
+	forTool bool
+	trace   map[string]string
+	cancel  context.CancelFunc
+	// sent is set while the tool may have run.
+	sent atomic.Bool
+	// claimed is set by the call's own message, as later ones share its context.
+	claimed     atomic.Bool
+	sessionLost atomic.Bool
+	// verdict is a failure that the link saw for itself.
+	verdict atomic.Pointer[step.ToolResult]
+}
+
+type exchangeKey struct{}
+
+// exchangeOf returns a throwaway for a message that belongs to no call.
+func exchangeOf(ctx context.Context) *exchange {
+	if x, ok := ctx.Value(exchangeKey{}).(*exchange); ok {
+		return x
+	}
+	return &exchange{cancel: func() {}}
+}
+
+func (x *exchange) fail(result step.ToolResult) { x.verdict.CompareAndSwap(nil, &result) }
+
+// call tries a second session only when the first cannot have run the tool.
+func (s *server) call(ctx context.Context, call *step.ToolCall, trace map[string]string) step.ToolResult {
+	for range 2 {
+		a := s.connected(ctx)
+		if a == nil {
+			break
+		}
+		result, again := callOn(ctx, a.session, call, trace)
+		if !again {
+			return result
+		}
+		s.retire(a)
+	}
+	return unanswered(ctx, false)
+}
+
+// connected returns the session in use, or that of the next attempt, or nil.
+func (s *server) connected(ctx context.Context) *attempt {
+	a := s.current.Load()
+	select {
+	case <-a.done:
+	default:
+		signal(s.wanted)
+	}
+	select {
+	case <-a.done:
+		if a.session != nil {
+			return a
+		}
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+func callOn(ctx context.Context, session *mcp.ClientSession, call *step.ToolCall, trace map[string]string) (result step.ToolResult, again bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	x := &exchange{forTool: true, trace: trace, cancel: cancel}
+	params := &mcp.CallToolParams{Name: call.Name, Arguments: arguments(call), Meta: mcp.Meta{}}
+	for name, value := range trace {
+		params.Meta[name] = value
+	}
+	reply, err := session.CallTool(context.WithValue(ctx, exchangeKey{}, x), params)
+	// Only the server's own answer is wrapped just once. Deeper ones are the SDK's, about the session.
+	answer, answered := errors.Unwrap(err).(*jsonrpc.Error) //nolint:errorlint // See above.
+	switch {
+	case err == nil:
+		return replyResult(reply), false
+	case x.verdict.Load() != nil:
+		return *x.verdict.Load(), false
+	case x.sessionLost.Load(), !x.sent.Load():
+		return unanswered(ctx, false), ctx.Err() == nil
+	case answered && answer.Code == codeTooLarge:
+		return tooLarge(), false
+	case answered:
+		return failure(errorTool, answer.Message), false
+	}
+	return unanswered(ctx, true), false
+}
+
+func replyResult(reply *mcp.CallToolResult) step.ToolResult {
+	text, structured := contentText(reply.Content), structuredJSON(reply.StructuredContent)
+	switch {
+	case reply.NeedsInput():
+		return failure(errorTool, "The tool asked for input from a person, and there is none.")
+	case reply.IsError:
+		return failure(errorTool, cmp.Or(text, string(structured), "The tool reported an error."))
+	case len(structured) <= len("{}"):
+		return step.ToolResult{Value: jsonOrText([]byte(cmp.Or(text, string(structured))))}
+	}
+	return step.ToolResult{Value: withText(structured, text)}
+}
+
+// withText adds prose that a structured result does not repeat, as "_text".
+func withText(structured json.RawMessage, text string) json.RawMessage {
+	quoted := encode(text)
+	if text == "" || json.Valid([]byte(text)) || structured[0] != '{' || bytes.Contains(structured, quoted) {
+		return structured
+	}
+	return slices.Concat([]byte(`{"_text":`), quoted, []byte(","), structured[1:])
+}
+
+func contentText(content []mcp.Content) string {
+	var parts []string
+	for _, part := range content {
+		text := "[binary content left out]"
+		switch part := part.(type) {
+		case *mcp.TextContent:
+			text = part.Text
+		case *mcp.ResourceLink:
+			text = strings.TrimSpace(part.Name + " " + part.URI + " " + part.Description)
+		case *mcp.EmbeddedResource:
+			if part.Resource != nil {
+				text = cmp.Or(part.Resource.Text, text)
+			}
+		}
+		parts = append(parts, text)
+	}
+	return strings.Join(parts, "\n")
+}

@@ -1,0 +1,227 @@
+package tool
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"regexp"
+	"sync/atomic"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+const (
+	eventStream    = "text/event-stream"
+	goodbyeTimeout = 2 * time.Second
+)
+
+var (
+	errCallFailed = errors.New("the call failed")
+	// Servers built on the TypeScript SDK answer 400 for a session that they do not know.
+	sessionComplaint = regexp.MustCompile(`(?i)valid session|session (id|not found|expired)|(unknown|invalid) session|not initialized`)
+)
+
+// httpLink stands between the SDK and the network. The SDK ends a session, and
+// every call on it, at one bad response; here a bad response fails one call.
+type httpLink struct {
+	life        context.Context
+	server      *server
+	lastProblem atomic.Pointer[string]
+}
+
+func (l *httpLink) Connect(ctx context.Context) (mcp.Connection, error) {
+	transport := &mcp.StreamableClientTransport{
+		Endpoint:   l.server.URL,
+		HTTPClient: &http.Client{Transport: l, CheckRedirect: sameServerOnly},
+		MaxRetries: 2,
+		// Twice the limit, as keepDigits makes a message longer.
+		MaxEventSize: 2 * maxMessageBytes,
+	}
+	return transport.Connect(ctx)
+}
+
+// sameServerOnly follows /mcp to /mcp/, and never takes credentials elsewhere.
+func sameServerOnly(req *http.Request, via []*http.Request) error {
+	if first := via[0]; len(via) > 2 || req.Method != first.Method || req.URL.Scheme != first.URL.Scheme || req.URL.Host != first.URL.Host {
+		return errors.New("redirected to another server")
+	}
+	return nil
+}
+
+func (l *httpLink) problem() string {
+	if text := l.lastProblem.Load(); text != nil {
+		return *text
+	}
+	return ""
+}
+
+func (l *httpLink) RoundTrip(req *http.Request) (*http.Response, error) {
+	switch {
+	case req.Method == http.MethodGet && req.Header.Get("Last-Event-ID") == "":
+		return l.listen(req), nil
+	case req.Method == http.MethodDelete:
+		ctx, cancel := context.WithTimeout(req.Context(), goodbyeTimeout)
+		defer cancel()
+		resp, _, err := l.server.runner.network.send(req.WithContext(ctx), l.server.Headers)
+		return resp, err
+	}
+	x := exchangeOf(req.Context())
+	isCall := x.forTool && x.claimed.CompareAndSwap(false, true)
+	ctx, cancel := context.WithCancel(req.Context())
+	detach := context.AfterFunc(l.life, cancel)
+	req = req.Clone(ctx)
+	setHeaders(req, x.trace)
+	resp, sent, err := l.server.runner.network.send(req, l.server.Headers)
+	if isCall {
+		x.sent.Store(sent)
+	}
+	if err != nil {
+		detach()
+		l.lastProblem.Store(new("it could not be reached: check its url and certificate"))
+		return nil, lost(ctx, x, isCall, err)
+	}
+	resp.Body = &releasingBody{ReadCloser: resp.Body, release: func() { detach(); cancel() }}
+	return l.screen(req, resp, x, isCall)
+}
+
+// lost records a call that broke on its way, which the SDK would report like the server's own error.
+func lost(ctx context.Context, x *exchange, isCall bool, err error) error {
+	if isCall && x.sent.Load() {
+		x.fail(unanswered(ctx, true))
+	}
+	return err
+}
+
+// screen hands the SDK only responses that it can take without ending the session.
+func (l *httpLink) screen(req *http.Request, resp *http.Response, x *exchange, isCall bool) (*http.Response, error) {
+	if succeeded(resp) && mediaType(resp) == eventStream {
+		resp.Body = filterEvents(resp.Body, x)
+		return resp, nil
+	}
+	body, err := readAtMost(resp.Body, maxMessageBytes)
+	_ = resp.Body.Close()
+	if !succeeded(resp) {
+		l.lastProblem.Store(new(fmt.Sprintf("it answered with HTTP status %d: check its url and headers", resp.StatusCode)))
+	}
+	switch {
+	case isCall && (resp.StatusCode == http.StatusTemporaryRedirect || resp.StatusCode == http.StatusPermanentRedirect):
+		x.sent.Store(false)
+		x.claimed.Store(false)
+	case isCall && forgotSession(req, resp.StatusCode, body):
+		x.sessionLost.Store(true)
+		return nil, errCallFailed
+	case isCall && !succeeded(resp):
+		x.fail(badStatus(resp.StatusCode, body))
+		return nil, errCallFailed
+	case errors.Is(err, errTooLarge):
+		x.fail(tooLarge())
+		return nil, err
+	case err != nil:
+		return nil, lost(req.Context(), x, isCall, err)
+	case isCall && (mediaType(resp) != "application/json" || !isMessage(body)):
+		return nil, lost(req.Context(), x, isCall, errCallFailed)
+	case x.forTool && req.Method == http.MethodGet:
+		// The call's stream broke, and the server will not resume it.
+		x.fail(unanswered(req.Context(), true))
+		x.cancel()
+		return nil, errCallFailed
+	case x.forTool && !isCall:
+		// Nothing depends on the answer to a cancellation.
+		resp.StatusCode = http.StatusAccepted
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(keepDigits(body)))
+	return resp, nil
+}
+
+func forgotSession(req *http.Request, status int, body []byte) bool {
+	return req.Header.Get("Mcp-Session-Id") != "" &&
+		(status == http.StatusNotFound || (status == http.StatusBadRequest && sessionComplaint.Match(body)))
+}
+
+func isMessage(data []byte) bool {
+	_, err := jsonrpc.DecodeMessage(data)
+	return err == nil
+}
+
+func mediaType(resp *http.Response) string {
+	name, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+	return name
+}
+
+// filterEvents bounds a stream of events, and keeps its digits.
+func filterEvents(body io.ReadCloser, x *exchange) io.ReadCloser {
+	refuse := func([]byte, func() []byte) ([]byte, error) {
+		x.fail(tooLarge())
+		x.cancel()
+		return nil, errTooLarge
+	}
+	eventBytes := 0
+	rewrite := func(line []byte) ([]byte, error) {
+		if eventBytes += len(line); len(line) == 0 {
+			eventBytes = 0
+		} else if eventBytes > maxMessageBytes {
+			return refuse(nil, nil)
+		}
+		if data, ok := bytes.CutPrefix(line, []byte("data:")); ok {
+			return append([]byte("data:"), keepDigits(data)...), nil
+		}
+		return line, nil
+	}
+	return &lineFilter{Closer: body, source: bufio.NewReader(body), rewrite: rewrite, oversized: refuse}
+}
+
+// listen gives the SDK a stream of announcements that never breaks, and reopens
+// the real one behind it. A proxy that cuts idle streams then costs no call.
+func (l *httpLink) listen(req *http.Request) *http.Response {
+	reader, writer := io.Pipe()
+	ctx, cancel := context.WithCancel(req.Context())
+	context.AfterFunc(l.life, cancel)
+	context.AfterFunc(ctx, func() { _ = writer.Close() })
+	l.server.runner.background.Go(func() {
+		for delay := time.Second; ctx.Err() == nil && l.relay(req.WithContext(ctx), writer); delay = min(2*delay, maxReconnectDelay) {
+			pause(ctx, delay, nil)
+			signal(l.server.stale) // Listing also shows whether the session is still known.
+		}
+	})
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {eventStream}}, Body: reader, Request: req}
+}
+
+// relay copies one stream's whole messages, and reports whether to open another.
+func (l *httpLink) relay(req *http.Request, to io.Writer) bool {
+	resp, _, err := l.server.runner.network.send(req, l.server.Headers)
+	if err != nil {
+		return true
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if !succeeded(resp) || mediaType(resp) != eventStream {
+		return resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusConflict
+	}
+	signal(l.server.stale) // A change may have been announced before the stream was open.
+	lines := bufio.NewScanner(resp.Body)
+	lines.Buffer(nil, maxMessageBytes)
+	for lines.Scan() {
+		if data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:")); ok && isMessage(data) {
+			if _, err := fmt.Fprintf(to, "data:%s\n\n", data); err != nil {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+type releasingBody struct {
+	io.ReadCloser
+	release func()
+}
+
+func (b *releasingBody) Close() error {
+	defer b.release()
+	return b.ReadCloser.Close()
+}
