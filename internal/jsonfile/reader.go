@@ -1,0 +1,204 @@
+// Package jsonfile reads the JSON objects of a file or a pipe one at a time,
+// whether they are on lines, in arrays or pretty-printed.
+package jsonfile
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"unicode/utf8"
+
+	"github.com/chatprocessor/chat-processor/internal/textfile"
+)
+
+// MaxObjectBytes bounds an object's compact form.
+const MaxObjectBytes = 16 << 20
+
+// Object is one JSON object.
+type Object struct {
+	// Line is where it starts, counted from 1.
+	Line int
+	// JSON is compact, and belongs to the caller.
+	JSON json.RawMessage
+}
+
+// SyntaxError locates input that is not a JSON object. Message never quotes the input.
+type SyntaxError struct {
+	// Line is where the bad object starts.
+	Line    int
+	Message string
+}
+
+func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Message) }
+
+// place is where the reader stands between two objects.
+type place int
+
+const (
+	outside place = iota
+	arrayStart
+	afterElement
+	afterComma
+)
+
+// Reader reads no further than the end of the object that it returns.
+type Reader struct {
+	source  io.Reader
+	in      *bufio.Reader
+	line    int
+	afterCR bool
+	place   place
+	// arrayLine is where the open array starts.
+	arrayLine int
+	err       error
+}
+
+// NewReader reads UTF-8 or UTF-16 from r, starting with the first call of Next.
+func NewReader(r io.Reader) *Reader { return &Reader{source: r, line: 1} }
+
+// Next returns io.EOF after the last object. Every error is final.
+func (r *Reader) Next() (Object, error) {
+	if r.in == nil {
+		r.in = bufio.NewReaderSize(textfile.NewReader(r.source), 64<<10)
+	}
+	if r.err == nil {
+		r.err = r.seekObject()
+	}
+	if r.err != nil {
+		return Object{}, r.err
+	}
+	var object Object
+	object, r.err = r.readObject()
+	return object, r.err
+}
+
+// countLine takes LF, CRLF and a lone CR for one line end each.
+func (r *Reader) countLine(char rune) {
+	if char == '\r' || (char == '\n' && !r.afterCR) {
+		r.line++
+	}
+	r.afterCR = char == '\r'
+}
+
+// seekObject stops just after an object's opening brace.
+func (r *Reader) seekObject() error {
+	for {
+		char, size, err := r.in.ReadRune()
+		if errors.Is(err, io.EOF) && r.place != outside {
+			return &SyntaxError{r.arrayLine, "the array that starts here has no closing ]"}
+		}
+		if err != nil {
+			return err
+		}
+		r.countLine(char)
+		switch {
+		case isSpace(char), char == '\uFEFF': // Joined files have a mark in the middle.
+		case char == '{' && r.place != afterElement:
+			if r.place != outside {
+				r.place = afterElement
+			}
+			return nil
+		case char == '[' && r.place == outside:
+			r.place, r.arrayLine = arrayStart, r.line
+		case char == ',' && r.place == afterElement:
+			r.place = afterComma
+		case char == ']' && (r.place == arrayStart || r.place == afterElement):
+			r.place = outside
+		case char == utf8.RuneError && size == 1:
+			return &SyntaxError{r.line, notUTF8}
+		case r.place == afterElement:
+			return &SyntaxError{r.line, "expected a comma or ] after an object in an array"}
+		case char == ',' || (char == ']' && r.place == afterComma):
+			return &SyntaxError{r.line, "a comma belongs only between two objects in an array; remove it"}
+		default:
+			return &SyntaxError{r.line, "expected a JSON object, which starts with {"}
+		}
+	}
+}
+
+const notUTF8 = "the text is not valid UTF-8; save the file as UTF-8"
+
+func isSpace(char rune) bool { return char == ' ' || char == '\t' || char == '\r' || char == '\n' }
+
+func (r *Reader) readObject() (Object, error) {
+	start := r.line
+	object := framer{text: append(make([]byte, 0, 256), '{'), depth: 1, last: '{'}
+	for object.depth > 0 {
+		c, err := r.in.ReadByte()
+		if errors.Is(err, io.EOF) {
+			return Object{}, &SyntaxError{start, "the input ends inside the object that starts here"}
+		}
+		if err != nil {
+			return Object{}, err
+		}
+		if fault := object.add(c); fault != "" {
+			return Object{}, &SyntaxError{start, fault + r.elsewhere(start)}
+		}
+		r.countLine(rune(c))
+	}
+	if !utf8.Valid(object.text) {
+		return Object{}, &SyntaxError{start, notUTF8}
+	}
+	if !json.Valid(object.text) {
+		return Object{}, &SyntaxError{start, "the object that starts here is not valid JSON" + hint(object.text)}
+	}
+	return Object{Line: start, JSON: object.text}, nil
+}
+
+func (r *Reader) elsewhere(start int) string {
+	if r.line == start {
+		return ""
+	}
+	return fmt.Sprintf(" (noticed on line %d)", r.line)
+}
+
+func hint(text []byte) string {
+	switch {
+	case bytes.HasPrefix(text, []byte("{'")):
+		return "; use double quotes"
+	case bytes.Contains(text, []byte(",}")), bytes.Contains(text, []byte(",]")):
+		return "; remove the comma before a closing bracket"
+	}
+	return ""
+}
+
+// framer finds an object's end and drops its whitespace. The usual damage, a line
+// that was cut short, is noticed at the next object rather than at the input's end.
+type framer struct {
+	text              []byte
+	depth             int
+	inString, escaped bool
+	// last is the last byte kept, and gap says that whitespace has followed it.
+	last byte
+	gap  bool
+}
+
+func (f *framer) add(c byte) (fault string) {
+	switch {
+	case f.inString && (c == '\n' || c == '\r'):
+		return `a string is not closed on its line; write a line break as \n`
+	case f.inString:
+		f.inString = f.escaped || c != '"'
+		f.escaped = !f.escaped && c == '\\'
+	case isSpace(rune(c)):
+		f.gap = true
+		return ""
+	case c == '}' || c == ']':
+		f.depth--
+	case c == ',' || c == ':':
+	case (f.gap || c == '{') && f.last != ':' && f.last != ',' && f.last != '[' && (f.last != '{' || c == '{'):
+		return "the object that starts here is not valid JSON: a comma, a colon or a closing bracket is missing"
+	case c == '{' || c == '[':
+		f.depth++
+	case c == '"':
+		f.inString = true
+	}
+	if len(f.text) == MaxObjectBytes {
+		return "the object that starts here is larger than 16 MiB"
+	}
+	f.text, f.last, f.gap = append(f.text, c), c, false
+	return ""
+}
