@@ -68,6 +68,7 @@ Exit 0: done. Exit 1: the work or the check failed. Exit 2: wrong usage or confi
 	}
 	a.addGlobalFlags(root)
 	root.AddCommand(
+		a.tailCommand(),
 		a.versionCommand(),
 	)
 	return root

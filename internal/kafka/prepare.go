@@ -69,27 +69,27 @@ func Describe(ctx context.Context, cl *kgo.Client, cfg *config.Config) (*Layout,
 }
 
 // PrepareRequests is for producers, which may have rights to no other topic. It creates
-// the requests topic, if the configuration allows it, and returns its max.message.bytes.
-func PrepareRequests(ctx context.Context, cl *kgo.Client, cfg *config.Config) (int, error) {
+// the requests topic, if the configuration allows it, and describes it alone.
+func PrepareRequests(ctx context.Context, cl *kgo.Client, cfg *config.Config) (*Layout, error) {
 	topics := neededTopics(cfg, false)[:1]
 	requests := topics[0]
 	if err := pingAndSurvey(ctx, cl, cfg.Kafka, topics); err != nil {
-		return 0, err
+		return nil, err
 	}
 	if cfg.Kafka.CreateTopics {
 		if err := createAndAwait(ctx, cl, topics, newRequestsPartitions, 0); err != nil {
-			return 0, Explain(cfg.Kafka, err)
+			return nil, Explain(cfg.Kafka, err)
 		}
 	}
 	switch {
 	case requests.missing():
-		return 0, Refuse("topic %q does not exist, and kafka.create_topics is false", requests.name)
+		return nil, Refuse("topic %q does not exist, and kafka.create_topics is false", requests.name)
 	case requests.hidden():
-		return 0, Refuse("missing ACL: Write on topic %q", requests.name)
+		return nil, Refuse("missing ACL: Write on topic %q", requests.name)
 	case requests.err != nil:
-		return 0, fmt.Errorf("look up topic %q: %w", requests.name, requests.err)
+		return nil, fmt.Errorf("look up topic %q: %w", requests.name, requests.err)
 	}
-	return int(requests.number(maxMessageBytes, kafkaMaxMessageBytes)), nil
+	return layoutOf(topics), nil
 }
 
 func pingAndSurvey(ctx context.Context, cl *kgo.Client, cfg config.Kafka, topics []*topic) error {

@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/chatprocessor/chat-processor/internal/config"
+	"github.com/chatprocessor/chat-processor/internal/kafka"
+)
+
+type tailFlags struct {
+	onlyNew, noFollow, meta bool
+	limit                   int
+}
+
+// errEnough ends a read at --limit.
+var errEnough = errors.New("the limit is reached")
+
+func (a *app) tailCommand() *cobra.Command {
+	var flags tailFlags
+	command := &cobra.Command{
+		Use:   "tail [TOPIC]",
+		Short: "Print committed events as JSON lines",
+		Long: `Print a topic's committed events as JSON lines, from its start, and wait for more.
+
+TOPIC is a topic's name or its key in the configuration, such as dead_letters.
+The default is the responses topic. A value that is not JSON is printed as a JSON
+string. tail joins no group and commits nothing.`,
+		Example: `  processor tail
+  processor tail events --new
+  processor tail dead_letters --meta --no-follow`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeFrom(slices.Sorted(maps.Keys(eventTopics(config.Topics{})))...),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if flags.limit < 0 {
+				return usagef("--limit must not be negative")
+			}
+			cfg, err := a.loadClientConfig()
+			if err != nil {
+				return err
+			}
+			topic := cfg.Kafka.Topics.Responses
+			if len(args) > 0 {
+				topic = cmp.Or(eventTopics(cfg.Kafka.Topics)[strings.ReplaceAll(args[0], "-", "_")], args[0])
+			}
+			err = a.tail(cmd.Context(), cfg, topic, flags)
+			if errors.Is(err, errEnough) || (cmd.Context().Err() != nil && !flags.noFollow) {
+				return nil
+			}
+			return err
+		},
+	}
+	command.Flags().BoolVar(&flags.onlyNew, "new", false, "start at the topic's end")
+	command.Flags().BoolVar(&flags.noFollow, "no-follow", false, "exit at the topic's end")
+	command.Flags().IntVarP(&flags.limit, "limit", "n", 0, "exit after this `number` of events")
+	command.Flags().BoolVar(&flags.meta, "meta", false, "wrap each event with its partition, offset, time, key and headers")
+	command.MarkFlagsMutuallyExclusive("new", "no-follow")
+	return command
+}
+
+func eventTopics(topics config.Topics) map[string]string {
+	return map[string]string{
+		"requests": topics.Requests, "responses": topics.Responses, "events": topics.Events, "dead_letters": topics.DeadLetters,
+		"tool_requests": topics.ToolRequests, "tool_responses": topics.ToolResponses,
+	}
+}
+
+func (a *app) tail(ctx context.Context, cfg *config.Config, topic string, flags tailFlags) error {
+	client, err := a.connect(ctx, cfg, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	printed := 0
+	show := func(record *kgo.Record) error {
+		if err := a.printRecord(record, flags.meta); err != nil {
+			return err
+		}
+		if printed++; printed == flags.limit {
+			return errEnough
+		}
+		return nil
+	}
+	switch err = readTopic(ctx, client, topic, flags, show); {
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return fmt.Errorf("topic %q does not exist: check the name, or start `processor run`, which creates its topics", topic)
+	case errors.Is(err, kerr.TopicAuthorizationFailed):
+		return fmt.Errorf("missing ACL: Read on topic %q", topic)
+	}
+	return kafka.Explain(cfg.Kafka, err)
+}
+
+func readTopic(ctx context.Context, client *kgo.Client, topic string, flags tailFlags, each func(*kgo.Record) error) error {
+	admin := kadm.NewClient(client)
+	starts, err := admin.ListStartOffsets(ctx, topic)
+	if err = errors.Join(err, starts.Error()); err != nil {
+		return err
+	}
+	if !flags.noFollow && !flags.onlyNew {
+		client.AddConsumeTopics(topic)
+		return followTopic(ctx, client, each)
+	}
+	ends, err := admin.ListCommittedOffsets(ctx, topic)
+	if err = errors.Join(err, ends.Error()); err != nil {
+		return err
+	}
+	if flags.onlyNew {
+		client.AddConsumePartitions(ends.KOffsets())
+		return followTopic(ctx, client, each)
+	}
+	for _, partition := range slices.Sorted(maps.Keys(starts[topic])) {
+		reader := kafka.NewReader(client, topic, partition, starts[topic][partition].Offset)
+		for reader.Position < ends[topic][partition].Offset {
+			records, err := reader.Fetch(ctx)
+			for i := 0; err == nil && i < len(records); i++ {
+				err = each(records[i])
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func followTopic(ctx context.Context, client *kgo.Client, each func(*kgo.Record) error) error {
+	for {
+		fetched := client.PollFetches(ctx)
+		for record := range fetched.RecordsAll() {
+			if err := each(record); err != nil {
+				return err
+			}
+		}
+		if err := fetched.Err(); err != nil && !kerr.IsRetriable(err) {
+			return err
+		}
+	}
+}
+
+type tailedRecord struct {
+	Partition int32             `json:"partition"`
+	Offset    int64             `json:"offset"`
+	Timestamp time.Time         `json:"timestamp"`
+	Key       *string           `json:"key"`
+	Headers   map[string]string `json:"headers"`
+	Value     json.RawMessage   `json:"value"`
+}
+
+func (a *app) printRecord(record *kgo.Record, meta bool) error {
+	if !meta {
+		return a.printJSON(valueAsJSON(record.Value))
+	}
+	tailed := tailedRecord{
+		Partition: record.Partition, Offset: record.Offset, Timestamp: record.Timestamp.UTC(),
+		Headers: map[string]string{}, Value: valueAsJSON(record.Value),
+	}
+	if record.Key != nil {
+		tailed.Key = new(string(record.Key))
+	}
+	for _, header := range record.Headers {
+		tailed.Headers[header.Key] = string(header.Value)
+	}
+	return a.printJSON(tailed)
+}
+
+// valueAsJSON keeps a JSON value as it is, every digit included, and quotes anything else.
+func valueAsJSON(value []byte) json.RawMessage {
+	if text := bytes.TrimPrefix(value, []byte("\ufeff")); value == nil || json.Valid(text) {
+		return text
+	}
+	quoted, _ := json.Marshal(string(value)) // A string always encodes.
+	return quoted
+}
