@@ -1,26 +1,26 @@
 package tool
 
 import (
-	"bufio"
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"mime"
 	"net/http"
+	"net/url"
 	"regexp"
 	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/chatprocessor/chat-processor/internal/step"
 )
 
-const (
-	eventStream    = "text/event-stream"
-	goodbyeTimeout = 2 * time.Second
-)
+const goodbyeTimeout = 2 * time.Second
 
 var (
 	errCallFailed = errors.New("the call failed")
@@ -34,6 +34,8 @@ type httpLink struct {
 	life        context.Context
 	server      *server
 	lastProblem atomic.Pointer[string]
+	// endpoint is where the server last answered, after any redirect.
+	endpoint atomic.Pointer[url.URL]
 }
 
 func (l *httpLink) Connect(ctx context.Context) (mcp.Connection, error) {
@@ -87,6 +89,9 @@ func (l *httpLink) RoundTrip(req *http.Request) (*http.Response, error) {
 		l.lastProblem.Store(new("it could not be reached: check its url and certificate"))
 		return nil, lost(ctx, x, isCall, err)
 	}
+	if succeeded(resp) {
+		l.endpoint.Store(req.URL)
+	}
 	resp.Body = &releasingBody{ReadCloser: resp.Body, release: func() { detach(); cancel() }}
 	return l.screen(req, resp, x, isCall)
 }
@@ -118,7 +123,7 @@ func (l *httpLink) screen(req *http.Request, resp *http.Response, x *exchange, i
 		x.sessionLost.Store(true)
 		return nil, errCallFailed
 	case isCall && !succeeded(resp):
-		x.fail(badStatus(resp.StatusCode, body))
+		x.fail(rejection(resp.StatusCode, body))
 		return nil, errCallFailed
 	case errors.Is(err, errTooLarge):
 		x.fail(tooLarge())
@@ -145,6 +150,15 @@ func forgotSession(req *http.Request, status int, body []byte) bool {
 		(status == http.StatusNotFound || (status == http.StatusBadRequest && sessionComplaint.Match(body)))
 }
 
+// rejection prefers the words of a JSON-RPC error in the body.
+func rejection(status int, body []byte) step.ToolResult {
+	var answer struct{ Error *jsonrpc.Error }
+	if isMessage(body) && json.Unmarshal(body, &answer) == nil && answer.Error != nil {
+		return failure(errorTool, answer.Error.Message)
+	}
+	return badStatus(status, body)
+}
+
 func isMessage(data []byte) bool {
 	_, err := jsonrpc.DecodeMessage(data)
 	return err == nil
@@ -153,67 +167,6 @@ func isMessage(data []byte) bool {
 func mediaType(resp *http.Response) string {
 	name, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	return name
-}
-
-// filterEvents bounds a stream of events, and keeps its digits.
-func filterEvents(body io.ReadCloser, x *exchange) io.ReadCloser {
-	refuse := func([]byte, func() []byte) ([]byte, error) {
-		x.fail(tooLarge())
-		x.cancel()
-		return nil, errTooLarge
-	}
-	eventBytes := 0
-	rewrite := func(line []byte) ([]byte, error) {
-		if eventBytes += len(line); len(line) == 0 {
-			eventBytes = 0
-		} else if eventBytes > maxMessageBytes {
-			return refuse(nil, nil)
-		}
-		if data, ok := bytes.CutPrefix(line, []byte("data:")); ok {
-			return append([]byte("data:"), keepDigits(data)...), nil
-		}
-		return line, nil
-	}
-	return &lineFilter{Closer: body, source: bufio.NewReader(body), rewrite: rewrite, oversized: refuse}
-}
-
-// listen gives the SDK a stream of announcements that never breaks, and reopens
-// the real one behind it. A proxy that cuts idle streams then costs no call.
-func (l *httpLink) listen(req *http.Request) *http.Response {
-	reader, writer := io.Pipe()
-	ctx, cancel := context.WithCancel(req.Context())
-	context.AfterFunc(l.life, cancel)
-	context.AfterFunc(ctx, func() { _ = writer.Close() })
-	l.server.runner.background.Go(func() {
-		for delay := time.Second; ctx.Err() == nil && l.relay(req.WithContext(ctx), writer); delay = min(2*delay, maxReconnectDelay) {
-			pause(ctx, delay, nil)
-			signal(l.server.stale) // Listing also shows whether the session is still known.
-		}
-	})
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {eventStream}}, Body: reader, Request: req}
-}
-
-// relay copies one stream's whole messages, and reports whether to open another.
-func (l *httpLink) relay(req *http.Request, to io.Writer) bool {
-	resp, _, err := l.server.runner.network.send(req, l.server.Headers)
-	if err != nil {
-		return true
-	}
-	defer func() { _ = resp.Body.Close() }()
-	if !succeeded(resp) || mediaType(resp) != eventStream {
-		return resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusConflict
-	}
-	signal(l.server.stale) // A change may have been announced before the stream was open.
-	lines := bufio.NewScanner(resp.Body)
-	lines.Buffer(nil, maxMessageBytes)
-	for lines.Scan() {
-		if data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:")); ok && isMessage(data) {
-			if _, err := fmt.Fprintf(to, "data:%s\n\n", data); err != nil {
-				return false
-			}
-		}
-	}
-	return true
 }
 
 type releasingBody struct {

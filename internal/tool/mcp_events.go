@@ -1,0 +1,95 @@
+package tool
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+)
+
+const (
+	eventStream = "text/event-stream"
+	dataField   = "data:"
+)
+
+// eventFilter puts each server-sent event's message on one line, and drops data that is no message.
+type eventFilter struct {
+	exchange *exchange
+	data     []byte
+}
+
+func filterEvents(body io.ReadCloser, x *exchange) io.ReadCloser {
+	f := &eventFilter{exchange: x}
+	return &lineFilter{Closer: body, source: bufio.NewReader(body), rewrite: f.rewrite, oversized: f.refuse}
+}
+
+func (f *eventFilter) rewrite(line []byte) ([]byte, error) {
+	piece, isData := bytes.CutPrefix(line, []byte(dataField))
+	switch {
+	case len(line) == 0:
+		data := f.data
+		if f.data = nil; isMessage(data) {
+			return fmt.Appendf(nil, "%s%s\n", dataField, keepDigits(data)), nil
+		}
+		return nil, nil
+	case !isData:
+		return line, nil
+	case f.data == nil && isMessage(piece):
+		return append([]byte(dataField), keepDigits(piece)...), nil
+	case len(f.data)+len(piece) > maxMessageBytes:
+		return f.refuse(nil, nil)
+	}
+	f.data = append(f.data, piece...)
+	return []byte(":"), nil // A comment, since an empty line would end the event.
+}
+
+func (f *eventFilter) refuse([]byte, func() []byte) ([]byte, error) {
+	f.exchange.fail(tooLarge())
+	f.exchange.cancel()
+	return nil, errTooLarge
+}
+
+// listen gives the SDK a stream of announcements that never breaks, and reopens
+// the real one behind it. A proxy that cuts idle streams then costs no call.
+func (l *httpLink) listen(req *http.Request) *http.Response {
+	reader, writer := io.Pipe()
+	ctx, cancel := context.WithCancel(req.Context())
+	context.AfterFunc(l.life, cancel)
+	context.AfterFunc(ctx, func() { _ = writer.Close() })
+	req = req.Clone(ctx)
+	req.URL = cmp.Or(l.endpoint.Load(), req.URL)
+	l.server.runner.background.Go(func() {
+		for delay := time.Second; ctx.Err() == nil && l.relay(req, writer); delay = min(2*delay, maxReconnectDelay) {
+			pause(ctx, delay, nil)
+			signal(l.server.stale) // Listing also shows whether the session is still known.
+		}
+	})
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {eventStream}}, Body: reader, Request: req}
+}
+
+// relay copies one stream's whole messages, and reports whether to open another.
+func (l *httpLink) relay(req *http.Request, to io.Writer) bool {
+	resp, _, err := l.server.runner.network.send(req, l.server.Headers)
+	if err != nil {
+		return true
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if !succeeded(resp) || mediaType(resp) != eventStream {
+		return resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusConflict
+	}
+	signal(l.server.stale) // A change may have been announced before the stream was open.
+	lines := bufio.NewScanner(filterEvents(resp.Body, exchangeOf(req.Context())))
+	lines.Buffer(nil, 2*maxMessageBytes)
+	for lines.Scan() {
+		if bytes.HasPrefix(lines.Bytes(), []byte(dataField)) {
+			if _, err := fmt.Fprintf(to, "%s\n\n", lines.Bytes()); err != nil {
+				return false
+			}
+		}
+	}
+	return true
+}
