@@ -1,0 +1,20 @@
+# The variables come from the Secret chat-processor.
+kafka:
+  brokers: ["kafka.example.com:9093"]
+  # Trusts public authorities. For your own, make the Secret chat-processor-kafka-tls
+  # and write: tls: {ca_file: /etc/kafka-tls/ca.crt}
+  tls: {}
+  sasl:
+    mechanism: scram-sha-512
+    username: chat-processor
+    password: ${KAFKA_PASSWORD}
+drain_timeout: 60s
+
+chat_model_connections:
+  - name: main
+    provider: openai
+    api_key: ${OPENAI_API_KEY}
+chat_model_setups:
+  - name: assistant
+    connection: main
+    model: gpt-4o-mini

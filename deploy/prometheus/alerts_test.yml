@@ -1,0 +1,124 @@
+# promtool test rules alerts_test.yml
+# Each case lists every alert that fires, so it also shows which ones stay quiet.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a healthy group with a restart, a rebalance and a few failures
+    interval: 1m
+    input_series:
+      - &up {series: 'up{job="chat-processor", instance="a"}', values: 1x200}
+      - {series: 'up{job="chat-processor", instance="b"}', values: 1x10 0x4 1x30}
+      - {series: 'up{job="another", instance="c"}', values: 0x40}
+      - {series: 'chat_processor_ready{instance="b"}', values: 1x10 0x9 1x30}
+      - {series: 'chat_processor_commit_failures_total{instance="a"}', values: 0x14 2x30}
+      - {series: 'chat_processor_lost_offsets_total{instance="a"}', values: 0x40}
+      - {series: 'chat_processor_inbox_oldest_age_seconds{instance="a"}', values: 600x40}
+      - {series: 'chat_processor_inbox_paused{instance="a"}', values: 0x14 1 0x30}
+      - {series: 'chat_processor_breaker_open{connection="main"}', values: 0x17 1 0x30}
+      - {series: 'chat_processor_requests_total{status="success"}', values: 0+99x40}
+      - {series: 'chat_processor_requests_total{status="ignored"}', values: 0+1x40}
+      - {series: 'chat_processor_dead_letters_total{reason="refused"}', values: 7x40}
+      - {series: 'chat_processor_tool_calls_total{tool="lookup", outcome="success"}', values: 0+9x40}
+      - {series: 'chat_processor_tool_calls_total{tool="lookup", outcome="error"}', values: 0+1x40}
+      - {series: 'chat_processor_tool_calls_total{tool="idle", outcome="error"}', values: 0x40}
+      - {series: 'chat_processor_spent_today{connection="main", instance="a"}', values: 500x40}
+      - {series: 'chat_processor_partitions{phase="running", instance="a"}', values: 8x40}
+      - {series: 'chat_processor_daily_budget{connection="main", instance="a"}', values: 0x40}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: []}
+
+  - name: instances fail one after the other
+    interval: 1m
+    input_series:
+      - {series: 'up{job="chat-processor", instance="a"}', values: 0x30}
+      - {series: 'up{job="chat-processor", instance="b"}', values: 1x19 0x10}
+    promql_expr_test:
+      - expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{alertname="ChatProcessorInstanceDown"}', value: 1}]
+      - expr: *firing
+        eval_time: 23m
+        exp_samples:
+          - {labels: '{alertname="ChatProcessorInstanceDown"}', value: 1}
+          - {labels: '{alertname="ChatProcessorDown"}', value: 1}
+
+  - name: the brokers are down
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'chat_processor_ready{instance="a"}', values: 0x20}
+      - {series: 'chat_processor_commit_failures_total{instance="a"}', values: 0+3x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="ChatProcessorNotReady"}', value: 1}
+          - {labels: '{alertname="ChatProcessorCommitsFailing"}', value: 1}
+
+  - name: offsets are lost, on one instance before its first scrape
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'chat_processor_lost_offsets_total{instance="a"}', values: 0x69 40x130}
+      - {series: 'chat_processor_lost_offsets_total{instance="b"}', values: _x70 900x130}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 72m, exp_samples: [{labels: '{alertname="ChatProcessorRequestsLost"}', value: 2}]}
+      - {expr: *firing, eval_time: 140m, exp_samples: []}
+
+  - name: a provider is down and the inbox fills
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'chat_processor_breaker_open{connection="main", instance="a"}', values: 1x30}
+      - {series: 'chat_processor_breaker_open{connection="main", instance="b"}', values: 1x30}
+      - {series: 'chat_processor_inbox_oldest_age_seconds{instance="a"}', values: 0+60x30}
+      - {series: 'chat_processor_inbox_paused{instance="a"}', values: 0x14 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="ChatProcessorBreakerOpen"}', value: 1}]}
+      - expr: *firing
+        eval_time: 28m
+        exp_samples:
+          - {labels: '{alertname="ChatProcessorBreakerOpen"}', value: 1}
+          - {labels: '{alertname="ChatProcessorBacklogOld"}', value: 1}
+          - {labels: '{alertname="ChatProcessorInboxFull"}', value: 1}
+
+  - name: a tool fails and takes requests with it
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'chat_processor_tool_calls_total{tool="lookup", outcome="success"}', values: 0+6x20}
+      - {series: 'chat_processor_tool_calls_total{tool="lookup", outcome="timeout"}', values: 0+4x20}
+      - {series: 'chat_processor_requests_total{status="success"}', values: 0+93x20}
+      - {series: 'chat_processor_requests_total{status="failed"}', values: 0+4x20}
+      - {series: 'chat_processor_requests_total{status="ignored"}', values: 0+3x20}
+      - {series: 'chat_processor_dead_letters_total{reason="replay_unsafe"}', values: 0+4x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 2m, exp_samples: [{labels: '{alertname="ChatProcessorDeadLetters"}', value: 1}]}
+      - expr: *firing
+        eval_time: 18m
+        exp_samples:
+          - {labels: '{alertname="ChatProcessorDeadLetters"}', value: 1}
+          - {labels: '{alertname="ChatProcessorRequestsFailing"}', value: 1}
+          - {labels: '{alertname="ChatProcessorToolFailing"}', value: 1}
+
+  - name: one instance nears its share of a budget that the group has half spent
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'chat_processor_spent_today{connection="main", instance="a"}', values: 20x9 23.75x10}
+      - {series: 'chat_processor_spent_today{connection="main", instance="b"}', values: 30x20}
+      - {series: 'chat_processor_partitions{phase="running", instance="a"}', values: 1x20}
+      - {series: 'chat_processor_partitions{phase="running", instance="b"}', values: 3x20}
+      - {series: 'chat_processor_daily_budget{connection="main", instance="a"}', values: 100x20}
+      - {series: 'chat_processor_daily_budget{connection="main", instance="b"}', values: 100x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+    alert_rule_test:
+      - alertname: ChatProcessorBudgetNearlySpent
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, connection: main}
+            exp_annotations:
+              summary: An instance has spent 95% of its daily budget for main.
+              runbook_url: https://github.com/chatprocessor/chat-processor/blob/main/docs/operations.md#chatprocessorbudgetnearlyspent
