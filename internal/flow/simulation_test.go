@@ -49,13 +49,14 @@ func (s *simulation) play(requests int) {
 			s.send(grant)
 		}
 		wake := s.WakeAt(s.now)
-		if len(s.agenda) > 0 && (wake.IsZero() || !s.agenda[0].at.After(wake)) {
+		switch {
+		case len(s.agenda) > 0 && (wake.IsZero() || !s.agenda[0].at.After(wake)):
 			next := s.agenda[0]
 			s.now, s.agenda = next.at, s.agenda[1:]
 			next.do()
-		} else if wake.After(s.now) {
+		case wake.After(s.now):
 			s.now = wake
-		} else {
+		default:
 			s.t.Fatalf("stuck at %v with %+v", s.elapsed(), s.Status())
 		}
 	}
