@@ -25,9 +25,10 @@ const (
 	// MaxDigits bounds a number's length and its exponent, as numbers are compared exactly.
 	MaxDigits = 1000
 
-	// A value may cost this many subschema checks. Nested references can ask for exponentially many.
-	baseChecks    = 100_000
-	checksPerByte = 2
+	// A value may cost this many steps. Nested references can ask for exponentially many.
+	baseSteps    = 100_000
+	stepsPerByte = 4
+	maxSteps     = 2_000_000
 )
 
 const location = "schema:///root"
@@ -81,7 +82,7 @@ func (s *Schema) Validate(text []byte) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.meter.left = baseChecks + checksPerByte*len(text)
+	s.meter.left = min(baseSteps+stepsPerByte*len(text), maxSteps)
 	err = guard(func() error { return s.compiled.Validate(value) })
 	if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
 		return errors.New(describe(invalid))
@@ -92,7 +93,15 @@ func (s *Schema) Validate(text []byte) error {
 // meter is a keyword that every subschema has, so it sees every check.
 type meter struct{ left int }
 
-func (m *meter) Validate(*jsonschema.ValidatorContext, any) {
+func (m *meter) Validate(_ *jsonschema.ValidatorContext, value any) {
+	switch value := value.(type) {
+	case map[string]any:
+		m.left -= len(value)
+	case []any:
+		m.left -= len(value)
+	case string:
+		m.left -= len(value) / 16
+	}
 	if m.left--; m.left < 0 {
 		panic(errTooCostly) // The library has no other way to stop.
 	}
@@ -124,7 +133,7 @@ func parse(text []byte, maxBytes int) (value any, objects int, err error) {
 	case size.depth > MaxDepth:
 		return nil, 0, fmt.Errorf("nested deeper than %d", MaxDepth)
 	case size.hugeNumber:
-		return nil, 0, fmt.Errorf("holding a number with more than %d digits", MaxDigits)
+		return nil, 0, fmt.Errorf("out of range: a number has more than %d digits", MaxDigits)
 	}
 	return value, size.objects, nil
 }

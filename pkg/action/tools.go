@@ -176,11 +176,11 @@ func (r *Run) takeAnswers(answers []step.Answer) {
 			continue
 		}
 		result := step.ToolResult{Value: answer.Value}
-		switch {
+		switch size := len(answer.Value) + len(answer.Error); {
+		case size > maxAnswerBytes:
+			result = step.ToolResult{ErrorType: errorTooLarge, Error: fmt.Sprintf("The result has %d bytes, and the limit is %d.", size, maxAnswerBytes)}
 		case !answer.Success:
 			result.ErrorType, result.Error = errorReported, answer.Error
-		case len(answer.Value) > maxAnswerBytes:
-			result = step.ToolResult{ErrorType: errorTooLarge, Error: fmt.Sprintf("The result has %d bytes, and the limit is %d.", len(answer.Value), maxAnswerBytes)}
 		}
 		r.takeOutcome(i, result, r.since(r.head.RoundStarted))
 	}
