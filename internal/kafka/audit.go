@@ -62,14 +62,12 @@ func (a *auditor) note(format string, args ...any) {
 }
 
 func (a *auditor) topic(ctx context.Context, t, requests *topic) error {
-	a.Faults = append(a.Faults, t.settingFaults(a.cfg, requests)...)
+	a.Faults = append(a.Faults, t.faults(a.cfg, requests)...)
 	switch {
 	case t.optional:
 		if t.hidden() || (t.missing() && !a.cfg.Kafka.CreateTopics) {
 			a.note("topic %q is missing or hidden; only `dead-letters redrive` needs it, with %s", t.name, t.recipe(0))
 		}
-	case t.hidden():
-		a.Faults = append(a.Faults, t.missingACLs(0)...)
 	case t.missing() && a.cfg.Kafka.CreateTopics:
 		return a.creation(ctx, t)
 	case kerr.IsRetriable(t.err) && !t.missing():
@@ -77,9 +75,6 @@ func (a *auditor) topic(ctx context.Context, t, requests *topic) error {
 	case t.err != nil:
 	case t.operations == unreported:
 		a.note("the brokers do not report the ACLs of topic %q", t.name)
-		if errors.Is(t.settingsErr, kerr.TopicAuthorizationFailed) {
-			a.fault("%s", missingACL("DescribeConfigs", t.name))
-		}
 	default:
 		a.Faults = append(a.Faults, t.missingACLs(t.operations)...)
 	}
@@ -109,14 +104,12 @@ func (a *auditor) creation(ctx context.Context, t *topic) error {
 
 func (t *topic) missingACLs(granted int32) []string {
 	var missing []string
-	need := func(needed bool, operation kmsg.ACLOperation, name string) {
-		if needed && !allows(granted, operation) {
-			missing = append(missing, missingACL(name, t.name))
-		}
+	if t.read && !allows(granted, kmsg.ACLOperationRead) {
+		missing = append(missing, missingACL("Read", t.name))
 	}
-	need(t.read, kmsg.ACLOperationRead, "Read")
-	need(t.write, kmsg.ACLOperationWrite, "Write")
-	need(true, kmsg.ACLOperationDescribeConfigs, "DescribeConfigs")
+	if t.write && !allows(granted, kmsg.ACLOperationWrite) {
+		missing = append(missing, missingACL("Write", t.name))
+	}
 	return missing
 }
 

@@ -66,8 +66,10 @@ func Ping(ctx context.Context, cl *kgo.Client, cfg config.Kafka) error {
 			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
+		case limited.Err() != nil && cfg.TLS != nil:
+			return explainf(nil, "no answer from %s: check kafka.brokers; if that port is plaintext, remove kafka.tls", brokerNames(cfg))
 		case limited.Err() != nil:
-			return explainf(err, "no answer from %s: check kafka.brokers and kafka.tls, and that the broker is running", brokerNames(cfg))
+			return explainf(nil, "no answer from %s: check kafka.brokers, and that no firewall is in the way", brokerNames(cfg))
 		case cfg.SASL == nil || !hungUpAfterGreeting(err):
 			return Explain(cfg, err)
 		}

@@ -164,16 +164,21 @@ func unsettled(topics []*topic) error {
 func faults(cfg *config.Config, topics []*topic) []string {
 	var found []string
 	for _, t := range topics {
-		switch {
-		case t.optional:
-		case t.hidden():
-			found = append(found, t.missingACLs(0)...)
-		case errors.Is(t.settingsErr, kerr.TopicAuthorizationFailed):
-			found = append(found, missingACL("DescribeConfigs", t.name))
-		}
-		found = append(found, t.settingFaults(cfg, topics[0])...)
+		found = append(found, t.faults(cfg, topics[0])...)
 	}
 	return found
+}
+
+func (t *topic) faults(cfg *config.Config, requests *topic) []string {
+	var found []string
+	// Read and Write each make a topic visible, so a hidden one has neither.
+	if t.hidden() && !t.optional {
+		found = t.missingACLs(0)
+	}
+	if errors.Is(t.settingsErr, kerr.TopicAuthorizationFailed) && !t.optional {
+		found = append(found, missingACL("DescribeConfigs", t.name))
+	}
+	return append(found, t.settingFaults(cfg, requests)...)
 }
 
 func (t *topic) settingFaults(cfg *config.Config, requests *topic) []string {

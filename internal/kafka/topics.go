@@ -91,7 +91,8 @@ func survey(ctx context.Context, cl *kgo.Client, topics []*topic) error {
 	if err != nil {
 		return fmt.Errorf("look up the topics: %w", err)
 	}
-	var visible []*topic
+	// The settings of a hidden topic are asked for too: that ACL is granted apart.
+	var present []*topic
 	for _, t := range topics {
 		for _, found := range resp.Topics {
 			if found.Topic != nil && *found.Topic == t.name {
@@ -102,11 +103,11 @@ func survey(ctx context.Context, cl *kgo.Client, topics []*topic) error {
 		if t.err == nil && t.partitions == 0 {
 			t.err = kerr.LeaderNotAvailable
 		}
-		if t.err == nil {
-			visible = append(visible, t)
+		if t.err == nil || t.hidden() {
+			present = append(present, t)
 		}
 	}
-	return readSettings(ctx, cl, visible)
+	return readSettings(ctx, cl, present)
 }
 
 func readSettings(ctx context.Context, cl *kgo.Client, topics []*topic) error {
