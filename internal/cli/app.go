@@ -28,6 +28,7 @@ type app struct {
 	logger *slog.Logger
 
 	configFile, brokers, group string
+	stateDir, adminListen      string
 	logLevel, logFormat        string
 }
 

@@ -53,7 +53,7 @@ func (a *app) load(opts config.Options) (cfg *config.Config, err error) {
 }
 
 func (a *app) overrides() map[string]string {
-	return map[string]string{"kafka.brokers": a.brokers, "kafka.group": a.group}
+	return map[string]string{"kafka.brokers": a.brokers, "kafka.group": a.group, "state.dir": a.stateDir, "admin.listen": a.adminListen}
 }
 
 // awsCredentialChain does nothing until a login asks for credentials.

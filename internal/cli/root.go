@@ -68,7 +68,17 @@ Exit 0: done. Exit 1: the work or the check failed. Exit 2: wrong usage or confi
 	}
 	a.addGlobalFlags(root)
 	root.AddCommand(
+		a.runCommand(),
+		a.demoCommand(),
+		a.devCommand(),
+		a.sendCommand(),
 		a.tailCommand(),
+		a.validateCommand(),
+		a.verifyCommand(),
+		a.replayCommand(),
+		a.statusCommand(),
+		a.inspectCommand(),
+		a.deadLettersCommand(),
 		a.versionCommand(),
 	)
 	return root

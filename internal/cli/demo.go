@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"log/slog"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/chatprocessor/chat-processor/internal/kafka"
+	"github.com/chatprocessor/chat-processor/internal/simulated"
+	"github.com/chatprocessor/chat-processor/internal/submit"
+	"github.com/chatprocessor/chat-processor/pkg/events"
+)
+
+func (a *app) demoCommand() *cobra.Command {
+	var converter submit.Converter
+	command := &cobra.Command{
+		Use:   "demo [FILE|-]",
+		Short: "Answer a file of requests on an embedded broker, then exit",
+		Long: `Start an embedded broker and the processor, send FILE or built-in sample requests,
+print each response as a JSON line, and exit.
+
+It calls the configured models. With no configuration, a simulated model answers
+under any name. It uses nothing of the configured brokers, state directory or
+admin port, and keeps nothing.
+
+` + inputHelp + `
+
+The exit code is 1 if a request failed, was ignored or was dead-lettered.`,
+		Example: `  processor demo
+  processor demo requests.jsonl
+  processor demo examples/reviews/reviews.jsonl --model reviewer --key-field id \
+    --config examples/reviews/processor.yaml`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			e, err := a.newEmbedded()
+			if err != nil {
+				return err
+			}
+			requests, err := e.demoRequests(cmd.Context(), args, &converter)
+			if err != nil {
+				return err
+			}
+			return e.demo(cmd.Context(), requests)
+		},
+	}
+	addInputFlags(command, &converter)
+	return command
+}
+
+// demoRequests reads the whole file first: the demo keeps nothing, so the calls
+// before a bad line would be paid for again on the next try.
+func (e *embedded) demoRequests(ctx context.Context, args []string, converter *submit.Converter) ([]submit.Request, error) {
+	if len(args) == 0 {
+		if converter.KeyField != "" {
+			return nil, usagef("--key-field needs a FILE")
+		}
+		return readAll(ctx, requestsFrom(e.samples(converter.Model), converter))
+	}
+	input, err := e.openInput(args[0])
+	if err != nil {
+		return nil, err
+	}
+	defer input.Close()
+	return readAll(ctx, requestsFrom(input, converter))
+}
+
+func (e *embedded) samples(model string) io.Reader {
+	if e.simulated && model == "" {
+		return strings.NewReader(simulated.Samples)
+	}
+	sample := events.ChatRequest{
+		ID: "sample", Model: cmp.Or(model, e.cfg.Setups[0].Name),
+		Messages: []events.Message{{Role: "user", Content: "These shoes fit well and arrived a day early."}},
+	}
+	return bytes.NewReader(sample.Encode())
+}
+
+// readAll reads on another goroutine, because a signal does not end a read of standard input.
+func readAll(ctx context.Context, source submit.Source) ([]submit.Request, error) {
+	var requests []submit.Request
+	ended := make(chan error, 1)
+	go func() {
+		request, err := source()
+		for ; err == nil; request, err = source() {
+			requests = append(requests, request)
+		}
+		ended <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case err := <-ended:
+		if err != io.EOF { //nolint:errorlint // A file that is cut short may wrap it.
+			return nil, nothingSent(err)
+		}
+		return requests, nil
+	}
+}
+
+func (e *embedded) demo(ctx context.Context, requests []submit.Request) error {
+	if e.logLevel == "" {
+		e.logger = e.newLogger(slog.LevelWarn)
+	}
+	if e.simulated {
+		e.notef("No model is configured, so a simulated one answers.")
+		for _, request := range requests {
+			simulated.Serve(e.cfg, request.Event)
+		}
+	}
+	source := func() (next submit.Request, err error) {
+		if len(requests) == 0 {
+			return next, io.EOF
+		}
+		next, requests = requests[0], requests[1:]
+		return next, nil
+	}
+	return e.run(ctx, func(ctx context.Context, layout *kafka.Layout) error {
+		if !e.simulated && e.cfg.UsesWorkers() {
+			e.notef("Tools with no url need a worker on the broker %s; without one they wait for tool_timeout.", e.cfg.Kafka.Brokers[0])
+		}
+		return e.submit(ctx, &submit.Job{Config: e.cfg, Layout: layout, Source: source}, true)
+	})
+}

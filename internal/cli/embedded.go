@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/chatprocessor/chat-processor/internal/broker"
+	"github.com/chatprocessor/chat-processor/internal/config"
+	"github.com/chatprocessor/chat-processor/internal/kafka"
+	"github.com/chatprocessor/chat-processor/internal/providers"
+	"github.com/chatprocessor/chat-processor/internal/simulated"
+	"github.com/chatprocessor/chat-processor/internal/wiring"
+)
+
+const (
+	embeddedPartitions = 8
+	// embeddedMessageBytes lets through every request that the processor accepts.
+	embeddedMessageBytes = "33554432"
+	// embeddedDrain is short because the state is about to be thrown away.
+	embeddedDrain = time.Second
+)
+
+// embedded is the real operator on a broker inside the process, with its state in
+// memory. It uses nothing of the configured brokers, state directory or admin port.
+type embedded struct {
+	*app
+	cfg *config.Config
+	// simulated is set when the configuration names no model.
+	simulated bool
+	logger    *slog.Logger
+
+	brokerPort int
+	// adminListen is empty for no admin port.
+	adminListen string
+	listening   func(net.Addr)
+}
+
+func (a *app) newEmbedded() (*embedded, error) {
+	cfg, err := a.loadConfig()
+	if err != nil {
+		return nil, err
+	}
+	e := &embedded{app: a, cfg: cfg, simulated: len(cfg.Setups) == 0, logger: a.logger}
+	if e.simulated {
+		simulated.Configure(cfg)
+		return e, nil
+	}
+	_, err = makeModels(cfg)
+	return e, err
+}
+
+// run calls work once the topics exist, and stops everything when work returns.
+// If the operator fails first, work's context ends and the operator's error is returned.
+func (e *embedded) run(ctx context.Context, work func(context.Context, *kafka.Layout) error) error {
+	cluster, err := broker.Start(e.brokerPort)
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+	layout, err := e.prepare(ctx, cluster.Address())
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var services sync.WaitGroup
+	var operatorErr, workerErr error
+	services.Go(func() {
+		defer stop()
+		operatorErr = serve(ctx, e.wire)
+	})
+	if e.simulated {
+		services.Go(func() {
+			defer stop()
+			workerErr = simulated.AnswerTools(ctx, e.cfg.Kafka)
+		})
+	}
+	workErr := work(ctx, layout)
+	stop()
+	services.Wait()
+	if err := errors.Join(operatorErr, workerErr); err != nil {
+		return err
+	}
+	return workErr
+}
+
+func (e *embedded) prepare(ctx context.Context, address string) (*kafka.Layout, error) {
+	e.cfg.Kafka = config.Kafka{
+		Brokers: []string{address}, Group: e.cfg.Kafka.Group, Topics: e.cfg.Kafka.Topics,
+		SessionTimeout: time.Minute, StartOffset: "earliest", CreateTopics: true,
+	}
+	e.cfg.State.Dir = "in-memory"
+	e.cfg.Admin.Listen = e.adminListen
+	e.cfg.DrainTimeout = min(e.cfg.DrainTimeout, embeddedDrain)
+	client, err := e.connect(ctx, e.cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	// The other topics take their size from this one.
+	settings := map[string]*string{"max.message.bytes": new(embeddedMessageBytes)}
+	if _, err := kadm.NewClient(client).CreateTopic(ctx, embeddedPartitions, 1, settings, e.cfg.Kafka.Topics.Requests); err != nil {
+		return nil, fmt.Errorf("create topic %q on the embedded broker: %w", e.cfg.Kafka.Topics.Requests, err)
+	}
+	return kafka.Prepare(ctx, client, e.cfg)
+}
+
+func (e *embedded) wire(o *wiring.Options) {
+	o.Config, o.Providers, o.Logger = e.cfg, providers.All(), e.logger
+	o.Providers[simulated.Provider] = simulated.New
+	o.FS, o.Listening = vfs.NewMem(), e.listening
+}
