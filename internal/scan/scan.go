@@ -1,5 +1,5 @@
 // Package scan reads whole topics from outside the consumer group, for the
-// commands that audit a group. It writes nothing.
+// commands that audit a group and resubmit its requests.
 package scan
 
 import (

@@ -6,17 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/chatprocessor/chat-processor/internal/record"
 	"github.com/chatprocessor/chat-processor/internal/scan"
 	"github.com/chatprocessor/chat-processor/internal/spill"
-)
-
-// The names from which a request's terminal events get their ids.
-const (
-	responseEvent = "response"
-	ignoredEvent  = "ignored"
 )
 
 // The reasons for which a readable request gets a dead letter and no response.
@@ -78,9 +70,8 @@ func (a *audit) join(r *request, letters []*letter) error {
 // idGroup is the state of checking one request id, whose outcomes all come before its requests.
 type idGroup struct {
 	id record.Hash
-	// made has the outcomes with a processor's kind of id, by that id, which says
-	// what group and record each is for. Strays can be matched by request id alone.
-	made   map[string][]*outcome
+	// made has the outcomes that a processor wrote. Strays can be matched by request id alone.
+	made   pool
 	strays []*outcome
 	// previous is the last accepted request, and its outcome if it has one.
 	previous        *request
@@ -89,26 +80,26 @@ type idGroup struct {
 
 // checkIDs decides what became of each readable request.
 func (a *audit) checkIDs(ctx context.Context) error {
-	group := &idGroup{made: map[string][]*outcome{}}
+	group := &idGroup{}
 	count := a.counter("matching responses")
 	err := a.byID.Drain(ctx, func(key []byte, r *row) error {
 		if id := record.Hash(key); id != group.id {
 			a.closeGroup(group)
-			clear(group.made)
-			*group = idGroup{id: id, made: group.made}
+			*group = idGroup{id: id}
 		}
 		if r.Request != nil {
 			count()
 			return a.checkRequest(group, r.Request)
 		}
-		if id, err := uuid.Parse(r.Outcome.EventID); err == nil && id.Version() == 8 {
-			group.made[r.Outcome.EventID] = append(group.made[r.Outcome.EventID], r.Outcome)
+		if madeByProcessor(r.Outcome.EventID) {
+			group.made.add(r.Outcome)
 		} else {
 			group.strays = append(group.strays, r.Outcome)
 		}
 		return nil
 	})
 	a.closeGroup(group)
+	a.closeGroup(&idGroup{made: a.clipped})
 	return err
 }
 
@@ -120,7 +111,10 @@ func (a *audit) checkRequest(g *idGroup, r *request) error {
 		}
 		return nil
 	}
-	outcomes := append(g.take(a.origin(r).EventID(responseEvent)), g.take(a.origin(r).EventID(ignoredEvent))...)
+	outcomes := g.made.take(a.origin(r))
+	if len(r.Name) >= minClippedBytes {
+		outcomes = append(outcomes, a.clipped.take(a.origin(r))...)
+	}
 	if len(outcomes) == 0 {
 		if a.leavesNoOutcome(g, r) {
 			return nil
@@ -155,7 +149,7 @@ func (a *audit) leavesNoOutcome(g *idGroup, r *request) bool {
 		r.Refusal == "" && conflicts && (!a.finished(r) || r.LetterMayBeGone):
 		a.report.Rejected++
 	case r.Refusal == "" && earlier != nil && !conflicts,
-		r.Refusal == "" && hidden && a.finished(r) && len(g.made) > 0:
+		r.Refusal == "" && hidden && a.finished(r) && len(g.made.byEventID) > 0:
 		a.report.Repeats++
 	default:
 		return false
@@ -206,7 +200,7 @@ func (a *audit) answered(g *idGroup, r *request, outcomes []*outcome) {
 
 // closeGroup accounts for the outcomes that no request has taken.
 func (a *audit) closeGroup(g *idGroup) {
-	for _, copies := range g.made {
+	for _, copies := range g.made.byEventID {
 		if len(copies) > 1 {
 			a.find(Duplicate, &request{Name: copies[0].Name, Partition: -1, Offset: -1},
 				"%d responses with one event id, the first two at %s and %s", len(copies), a.where(copies[0]), a.where(copies[1]))
@@ -235,12 +229,6 @@ func (g *idGroup) earlier(r *request) *request {
 		return g.previous
 	}
 	return nil
-}
-
-func (g *idGroup) take(eventID string) []*outcome {
-	outcomes := g.made[eventID]
-	delete(g.made, eventID)
-	return outcomes
 }
 
 func (g *idGroup) takeStray() *outcome {

@@ -83,6 +83,10 @@ func parseIgnored(value []byte) (eventID, requestID string, ok bool) {
 func (a *audit) addOutcome(r *kgo.Record, requestID string, o *outcome) error {
 	o.Name, o.EventID = shorten(requestID), shorten(o.EventID)
 	o.Partition, o.Offset, o.Written = r.Partition, r.Offset, r.Timestamp.UnixMilli()
+	if clipped(requestID) && madeByProcessor(o.EventID) {
+		a.clipped.add(o)
+		return nil
+	}
 	id := record.HashOf([]byte(requestID))
 	return a.byID.Add(spill.Key(id[:], 0), &row{Outcome: o})
 }

@@ -52,6 +52,8 @@ type audit struct {
 	responses, deadLetters, events *scan.Horizon
 	ignoring                       bool
 	records                        int64
+	// clipped has the rare outcomes that cannot be sorted by request id, as they have only its start.
+	clipped pool
 
 	byPosition, byID spill.Sorter[row]
 	byKey            spill.Sorter[turn]

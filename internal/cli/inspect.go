@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/chatprocessor/chat-processor/internal/inspect"
+	"github.com/chatprocessor/chat-processor/internal/scan"
+)
+
+func (a *app) inspectCommand() *cobra.Command {
+	var asJSON bool
+	command := &cobra.Command{
+		Use:   "inspect ID",
+		Short: "Show one request's timeline",
+		Long: `Show one request's attempts, waits, routing decisions, tool calls, tokens and cost.
+
+The timeline comes from the history topic, so it lasts for state.retention. It has
+no prompt and no reply. inspect exits 1 when no request has the id.`,
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if args[0] == "" {
+				return usagef("the request id is empty")
+			}
+			cfg, err := a.loadClientConfig()
+			if err != nil {
+				return err
+			}
+			var request *inspect.Request
+			err = a.withScanner(cmd.Context(), cfg, func(scanner *scan.Scanner) (err error) {
+				request, err = inspect.Find(cmd.Context(), scanner, cfg, args[0])
+				return err
+			})
+			if err == nil && asJSON {
+				return a.printJSON(request)
+			}
+			for i := 0; err == nil && i < len(request.Runs); i++ {
+				if i > 0 {
+					fmt.Fprintln(a.stdout)
+				}
+				err = a.printRun(request.ID, request.Runs[i])
+			}
+			return err
+		},
+	}
+	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return command
+}
+
+func (a *app) printRun(id string, run *inspect.Run) error {
+	fmt.Fprintln(a.stdout, safeText(fmt.Sprintf("Request %s (partition %d, offset %d): %s", id, run.Partition, run.Offset, words(run.State, run.Reason))))
+	if len(run.Events) == 0 {
+		_, err := fmt.Fprintln(a.stdout, map[string]string{
+			inspect.StateRunning:    "Its first steps have expired.",
+			inspect.StateWaiting:    "It is in the inbox, behind its key or a limit.",
+			inspect.StateUnread:     "The group has not read this far.",
+			inspect.StateSkipped:    "It is from before the group's start.",
+			inspect.StateUnrecorded: "It was dropped as a repeat or refused with a dead letter, or its history has expired.",
+		}[run.State])
+		return err
+	}
+	first := run.Events[0].At
+	fmt.Fprintf(a.stdout, "From %s: %s, %d tokens in, %d out, cost %s\n",
+		first.Format("2006-01-02T15:04:05.000Z07:00"), plural(run.Attempts, "model attempt"), run.InputTokens, run.OutputTokens, costText(run.Cost))
+	if run.Partial {
+		fmt.Fprintln(a.stdout, "Its first steps have expired, and are not in these totals.")
+	}
+	if run.EventsLeftOut > 0 {
+		fmt.Fprintf(a.stdout, "%s before the last are left out.\n", plural(run.EventsLeftOut, "event"))
+	}
+	fmt.Fprintln(a.stdout)
+	events := newGrid(a.stdout, "AT", "EVENT", "STEP", "OF", "RESULT", "TOOK", "TOKENS IN/OUT", "COST")
+	for i := range run.Events {
+		events.add(eventCells(&run.Events[i], first)...)
+	}
+	return events.flush()
+}
+
+func eventCells(e *inspect.Event, first time.Time) []string {
+	var status, took, tokens, cost string
+	if e.HTTPStatus != 0 {
+		status = "HTTP " + decimal(e.HTTPStatus)
+	}
+	if e.WaitMS > 0 {
+		took = "wait " + (time.Duration(e.WaitMS) * time.Millisecond).String()
+	} else if e.DurationMS > 0 {
+		took = (time.Duration(e.DurationMS) * time.Millisecond).String()
+	}
+	if e.InputTokens+e.OutputTokens > 0 {
+		tokens = decimal(e.InputTokens) + "/" + decimal(e.OutputTokens)
+	}
+	if e.Cost > 0 {
+		cost = costText(e.Cost)
+	}
+	of := strings.Join(slices.DeleteFunc([]string{e.Router, e.Setup, e.Tool}, func(name string) bool { return name == "" }), " > ")
+	return []string{fmt.Sprintf("+%.3fs", e.At.Sub(first).Seconds()), e.Kind, e.Step, of, words(e.Outcome, e.Reason, status), took, tokens, cost}
+}
+
+func words(parts ...string) string {
+	return strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
+}
+
+// costText shows the fractions of a cent that one request costs.
+func costText(cost float64) string {
+	return strings.TrimSuffix(strings.TrimRight(strconv.FormatFloat(cost, 'f', 8, 64), "0"), ".")
+}

@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/chatprocessor/chat-processor/internal/scan"
+	"github.com/chatprocessor/chat-processor/internal/verify"
+)
+
+const pendingIDsShown = 10
+
+func (a *app) verifyCommand() *cobra.Command {
+	var asJSON bool
+	var opts verify.Options
+	command := &cobra.Command{
+		Use:   "verify",
+		Short: "Check that every request has one response, in order for each key",
+		Long: `Check the group's topics: every accepted request has exactly one response, and
+requests with the same key were answered in order.
+
+verify exits 1 and names the requests on a duplicate, a loss or a wrong order.
+Unfinished requests are reported as pending. It only reads, and is safe beside a
+running group. What does not fit in memory goes to $TMPDIR.`,
+		Example: `  processor verify
+  processor verify --json | jq .pending`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if opts.MaxListed < 1 {
+				return usagef("--max-listed must be at least 1")
+			}
+			cfg, err := a.loadClientConfig()
+			if err != nil {
+				return err
+			}
+			var report *verify.Report
+			err = a.withScanner(cmd.Context(), cfg, func(scanner *scan.Scanner) (err error) {
+				opts.Progress = scanner.Progress
+				report, err = verify.Run(cmd.Context(), scanner.Client, cfg, opts)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			return a.printVerdict(report, asJSON)
+		},
+	}
+	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	command.Flags().IntVar(&opts.MaxListed, "max-listed", 1000, "name at most this `number` of requests for each kind of fault")
+	return command
+}
+
+func (a *app) printVerdict(report *verify.Report, asJSON bool) (err error) {
+	if asJSON {
+		err = a.printJSON(struct {
+			OK bool `json:"ok"`
+			*verify.Report
+		}{report.OK(), report})
+	} else {
+		err = a.printAudit(report)
+	}
+	if err != nil || report.OK() {
+		return err
+	}
+	return fmt.Errorf("verify failed: %d duplicated, %d lost, %d misordered, %s deleted unread",
+		report.Duplicates, report.Lost, report.Misordered, plural(report.LostOffsets, "offset"))
+}
+
+func (a *app) printAudit(report *verify.Report) error {
+	if err := a.printFindings(report); err != nil {
+		return err
+	}
+	counts := newGrid(a.stdout)
+	for _, line := range []struct {
+		name   string
+		count  int
+		always bool
+		note   string
+	}{
+		{"accepted", report.Accepted, true, ""},
+		{"answered", report.Answered, true, decimal(report.Failed) + " of them FAILED"},
+		{"ignored", report.Ignored, false, "failed under the ignore strategy"},
+		{"pending", report.Pending, true, pendingNote(report)},
+		{"unchecked", report.Unchecked, false, "so old that Kafka may have deleted their responses"},
+		{"duplicates", report.Duplicates, true, ""},
+		{"lost", report.Lost, true, ""},
+		{"misordered", report.Misordered, true, ""},
+		{"repeats", report.Repeats, false, "dropped for repeating an id"},
+		{"rejected", report.Rejected, false, "unreadable, too large or with a conflicting id"},
+		{"skipped", report.Skipped, false, "before the group's start, or on partitions added since"},
+		{"other responses", report.OtherResponses, false, "from another group, or to requests that have expired"},
+	} {
+		switch {
+		case line.count > 0 && line.note != "":
+			counts.add(line.name, decimal(line.count), line.note)
+		case line.always:
+			counts.add(line.name, decimal(line.count))
+		}
+	}
+	if err := counts.flush(); err != nil || !report.OK() {
+		return err
+	}
+	_, err := fmt.Fprintf(a.stdout, "OK: group %s has no duplicate, no loss and no wrong order.\n", safeText(report.Group))
+	return err
+}
+
+func pendingNote(report *verify.Report) string {
+	ids := report.PendingIDs[:min(len(report.PendingIDs), pendingIDsShown)]
+	if more := report.Pending - len(ids); more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(ids, ", "), more)
+	}
+	return strings.Join(ids, ", ")
+}
+
+func (a *app) printFindings(report *verify.Report) error {
+	if len(report.Findings) == 0 {
+		return nil
+	}
+	known := func(n int64) string {
+		if n < 0 {
+			return ""
+		}
+		return decimal(n)
+	}
+	findings := newGrid(a.stdout, "FAULT", "REQUEST", "PARTITION", "OFFSET", "DETAIL")
+	for _, f := range report.Findings {
+		findings.add(string(f.Kind), f.ID, known(int64(f.Partition)), known(f.Offset), f.Detail)
+	}
+	err := findings.flush()
+	fmt.Fprintln(a.stdout)
+	return err
+}

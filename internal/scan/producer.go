@@ -1,0 +1,36 @@
+package scan
+
+import (
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/chatprocessor/chat-processor/internal/config"
+	"github.com/chatprocessor/chat-processor/internal/kafka"
+)
+
+// The limits that the client puts on a batch, and a bound on what Kafka adds to a lone record and to each header.
+const (
+	minBatchBytes  = 512
+	maxBatchBytes  = 64 << 20
+	batchOverhead  = 128
+	headerOverhead = 10
+)
+
+// NewProducer returns a client for a topic with the given max.message.bytes.
+func NewProducer(cfg config.Kafka, maxMessageBytes int, extra ...kgo.Opt) (*kgo.Client, error) {
+	opts, err := kafka.ClientOptions(cfg)
+	if err != nil {
+		return nil, err
+	}
+	batch := int32(min(max(maxMessageBytes, minBatchBytes), maxBatchBytes))
+	opts = append(opts, kgo.ProducerBatchMaxBytes(batch), kgo.MaxBufferedBytes(maxBatchBytes))
+	return kgo.NewClient(append(opts, extra...)...)
+}
+
+// SizeOf is the most that a record takes of max.message.bytes.
+func SizeOf(record *kgo.Record) int {
+	size := batchOverhead + len(record.Key) + len(record.Value)
+	for _, header := range record.Headers {
+		size += headerOverhead + len(header.Key) + len(header.Value)
+	}
+	return size
+}
