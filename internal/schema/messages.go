@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -29,30 +30,48 @@ func explainCompile(err error) error {
 	return fmt.Errorf("not a valid JSON Schema: %s", shorten(strings.ReplaceAll(err.Error(), location, "")))
 }
 
-// describe sorts the faults, because the library finds them in map order.
+// describe sorts the faults, because the library finds them in map order, and words only the first few.
 func describe(root *jsonschema.ValidationError) string {
-	faults := collect(nil, root, message.NewPrinter(language.English))
-	slices.Sort(faults)
-	faults = slices.Compact(faults)
-	if len(faults) > maxFaults {
-		faults = append(faults[:maxFaults], fmt.Sprintf("and %d more", len(faults)-maxFaults))
+	faults := collect(nil, root)
+	slices.SortFunc(faults, compareFaults)
+	faults = slices.CompactFunc(faults, func(a, b fault) bool { return compareFaults(a, b) == 0 })
+	printer := message.NewPrinter(language.English)
+	var words []string
+	for _, f := range faults[:min(len(faults), maxFaults)] {
+		words = append(words, shorten("at /"+strings.Join(f.at, "/")+": "+f.kind.LocalizedString(printer)))
 	}
-	return strings.Join(faults, "; ")
+	if len(faults) > maxFaults {
+		words = append(words, fmt.Sprintf("and %d more", len(faults)-maxFaults))
+	}
+	return strings.Join(words, "; ")
 }
 
-func collect(faults []string, fault *jsonschema.ValidationError, printer *message.Printer) []string {
-	switch detail := fault.ErrorKind.(type) {
+// fault is one keyword of one subschema that a place in the value breaks.
+type fault struct {
+	at, keyword []string
+	subschema   string
+	kind        jsonschema.ErrorKind
+}
+
+func compareFaults(a, b fault) int {
+	return cmp.Or(slices.Compare(a.at, b.at), slices.Compare(a.keyword, b.keyword), strings.Compare(a.subschema, b.subschema))
+}
+
+func collect(faults []fault, invalid *jsonschema.ValidationError) []fault {
+	found := fault{at: invalid.InstanceLocation, keyword: invalid.ErrorKind.KeywordPath(), subschema: invalid.SchemaURL, kind: invalid.ErrorKind}
+	switch detail := invalid.ErrorKind.(type) {
 	case *kind.PropertyNames:
 		// The library reuses the memory of this fault's location, so it cannot be trusted.
-		return append(faults, shorten(detail.LocalizedString(printer)))
+		found.at, found.keyword = []string{"…"}, []string{"propertyNames", detail.Property}
+		return append(faults, found)
 	case *kind.AdditionalProperties:
 		slices.Sort(detail.Properties)
 	}
-	if len(fault.Causes) == 0 {
-		return append(faults, shorten("at /"+strings.Join(fault.InstanceLocation, "/")+": "+fault.ErrorKind.LocalizedString(printer)))
+	if len(invalid.Causes) == 0 {
+		return append(faults, found)
 	}
-	for _, cause := range fault.Causes {
-		faults = collect(faults, cause, printer)
+	for _, cause := range invalid.Causes {
+		faults = collect(faults, cause)
 	}
 	return faults
 }

@@ -18,10 +18,13 @@ import (
 
 // The limits on a schema and on a value.
 const (
-	MaxSchemaBytes   = 256 << 10
-	MaxSchemaObjects = 5000
-	MaxValueBytes    = 4 << 20
-	MaxDepth         = 128
+	MaxSchemaBytes = 256 << 10
+	// MaxSchemaParts counts the objects and booleans, which may be subschemas. The
+	// library compares their paths in pairs, so MaxPathBytes bounds those in total.
+	MaxSchemaParts = 5000
+	MaxPathBytes   = 1 << 20
+	MaxValueBytes  = 4 << 20
+	MaxDepth       = 128
 	// MaxDigits bounds a number's length and its exponent, as numbers are compared exactly.
 	MaxDigits = 1000
 
@@ -44,12 +47,15 @@ type Schema struct {
 
 // Compile reads a schema of draft 2020-12, or of the draft that its $schema names.
 func Compile(text json.RawMessage) (*Schema, error) {
-	document, objects, err := parse(text, MaxSchemaBytes)
+	document, size, err := parse(text, MaxSchemaBytes)
 	if err != nil {
 		return nil, fmt.Errorf("the schema is %w", err)
 	}
-	if objects > MaxSchemaObjects {
-		return nil, fmt.Errorf("the schema has more than %d objects", MaxSchemaObjects)
+	switch {
+	case size.parts > MaxSchemaParts:
+		return nil, fmt.Errorf("the schema has more than %d objects and booleans", MaxSchemaParts)
+	case size.pathBytes > MaxPathBytes:
+		return nil, fmt.Errorf("the paths to the schema's parts add up to more than %d KiB; use shorter names or less nesting", MaxPathBytes>>10)
 	}
 	s := &Schema{meter: &meter{}}
 	compiler := jsonschema.NewCompiler()
@@ -116,44 +122,45 @@ func guard(work func() error) (err error) {
 	return work()
 }
 
-// parse decodes JSON within the limits, and counts its objects.
-func parse(text []byte, maxBytes int) (value any, objects int, err error) {
+// parse decodes JSON within the limits.
+func parse(text []byte, maxBytes int) (value any, size shape, err error) {
 	switch {
 	case len(text) > maxBytes:
-		return nil, 0, fmt.Errorf("larger than %d KiB", maxBytes>>10)
+		return nil, size, fmt.Errorf("larger than %d KiB", maxBytes>>10)
 	case !utf8.Valid(text):
-		return nil, 0, errors.New("not valid UTF-8")
+		return nil, size, errors.New("not valid UTF-8")
 	}
 	if value, err = jsonschema.UnmarshalJSON(bytes.NewReader(text)); err != nil {
-		return nil, 0, fmt.Errorf("not JSON: %w", err)
+		return nil, size, fmt.Errorf("not JSON: %w", err)
 	}
-	var size shape
-	size.measure(value, 0)
+	size.measure(value, 0, 0)
 	switch {
 	case size.depth > MaxDepth:
-		return nil, 0, fmt.Errorf("nested deeper than %d", MaxDepth)
+		return nil, size, fmt.Errorf("nested deeper than %d", MaxDepth)
 	case size.hugeNumber:
-		return nil, 0, fmt.Errorf("out of range: a number has more than %d digits", MaxDigits)
+		return nil, size, fmt.Errorf("out of range: a number has more than %d digits", MaxDigits)
 	}
-	return value, size.objects, nil
+	return value, size, nil
 }
 
 type shape struct {
-	depth, objects int
-	hugeNumber     bool
+	depth, parts, pathBytes int
+	hugeNumber              bool
 }
 
-func (s *shape) measure(value any, depth int) {
+func (s *shape) measure(value any, depth, path int) {
 	s.depth = max(s.depth, depth)
 	switch value := value.(type) {
+	case bool:
+		s.parts, s.pathBytes = s.parts+1, s.pathBytes+path
 	case map[string]any:
-		s.objects++
-		for _, member := range value {
-			s.measure(member, depth+1)
+		s.parts, s.pathBytes = s.parts+1, s.pathBytes+path
+		for name, member := range value {
+			s.measure(member, depth+1, path+1+len(name))
 		}
 	case []any:
 		for _, item := range value {
-			s.measure(item, depth+1)
+			s.measure(item, depth+1, path+2)
 		}
 	case json.Number:
 		s.hugeNumber = s.hugeNumber || isHuge(string(value))

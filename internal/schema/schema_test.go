@@ -61,7 +61,9 @@ func TestCompileRefuses(t *testing.T) {
 		{"bad pattern", `{"pattern":"("}`, "not a valid JSON Schema"},
 		{"dangling reference", `{"$ref":"#/$defs/gone"}`, "not a valid JSON Schema"},
 		{"large", `{"description":"` + strings.Repeat("x", schema.MaxSchemaBytes) + `"}`, "larger than 256 KiB"},
-		{"many objects", `{"allOf":[` + strings.Repeat("{},", schema.MaxSchemaObjects) + `{}]}`, "more than 5000 objects"},
+		{"many objects", `{"allOf":[` + strings.Repeat("{},", schema.MaxSchemaParts) + `{}]}`, "more than 5000 objects"},
+		{"many booleans", `{"allOf":[` + strings.Repeat("true,", schema.MaxSchemaParts) + `true]}`, "more than 5000 objects"},
+		{"long paths", `{"properties":{"` + strings.Repeat("x", 100_000) + `":{"allOf":[` + strings.Repeat("{},", 20) + `{}]}}}`, "add up to more"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			_, err := schema.Compile([]byte(c.schema))

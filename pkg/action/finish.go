@@ -88,7 +88,7 @@ func (r *Run) succeed(reply *model.Reply, read reading) {
 }
 
 // fits takes a limit of zero as none.
-func fits(size, limit int) bool { return limit <= 0 || size <= limit }
+func fits(size, limit int) bool { return limit == 0 || size <= limit }
 
 // contextOverflows spares paying for an answer that could not be published.
 func (r *Run) contextOverflows() bool {

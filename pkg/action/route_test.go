@@ -226,3 +226,18 @@ func TestFallback(t *testing.T) {
 		equal(t, structured(w, "auto").gets(text("draft"), text("prose"), status(400)).sees(), "user: rate")
 	})
 }
+
+func TestExampleConfiguration(t *testing.T) {
+	getenv := func(name string) (string, bool) {
+		value, ok := map[string]string{"OPENAI_API_KEY": "key"}[name]
+		return value, ok
+	}
+	cfg, err := config.Load("../../examples/routing/processor.yaml", config.Options{Getenv: getenv})
+	if err != nil {
+		t.Fatal(err)
+	}
+	w := newWorld(t)
+	w.cfg = cfg
+	equal(t, w.ask("by-rules", "Prove it.").gets(times(4, status(500))...).decisions(), lines("large strategy", "small fallback", "local fallback"))
+	equal(t, w.ask("by-judge", "hi").gets(status(500)).decisions(), "small default")
+}
