@@ -23,6 +23,8 @@ type Attempt struct {
 	key     string
 	headers map[string]string
 
+	// ctx is set for an SDK's call only.
+	ctx context.Context
 	// cancel and idle are set for streams only.
 	cancel context.CancelCauseFunc
 	idle   *time.Timer
@@ -75,12 +77,9 @@ func (a *Attempt) decorate(req *http.Request) {
 	if host := a.client.headers["Host"]; host != nil {
 		req.Host = host[0]
 	}
-	// With one of these headers net/http sends a POST again when a reused
-	// connection breaks, and the model may bill both. Without them it does so
-	// only when the server cannot have seen the request.
-	if req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil {
-		req.GetBody = nil
-	}
+	// net/http replays a body that it can get again: on a reused connection that
+	// breaks, given an Idempotency-Key, and on some HTTP/2 resets. The model may bill both.
+	req.GetBody = nil
 }
 
 func (a *Attempt) heard() {
@@ -108,9 +107,17 @@ func (a *Attempt) Failed(text string) *model.Failure {
 	return Classify(a.response.StatusCode, a.response.Header, text)
 }
 
+// BrokeOff is the failure for a reply whose model gave up, for the reason that it states.
+func BrokeOff(reason string) *model.Failure {
+	return &model.Failure{Reason: events.ReasonResponseFailed, Transient: true, Detail: "the model stopped with " + reason}
+}
+
+// Sent reports whether the HTTP send has started.
+func (a *Attempt) Sent() bool { return a.sent != nil }
+
 func (a *Attempt) classify(ctx context.Context, err error) *model.Failure {
 	failure := a.cause(ctx, err)
-	failure.Unsent = a.sent == nil
+	failure.Unsent = !a.Sent()
 	failure.Usage = a.Usage
 	failure.Detail = shorten(redact(failure.Detail, a.secrets()))
 	if a.response != nil {
@@ -137,7 +144,7 @@ func (a *Attempt) cause(ctx context.Context, err error) *model.Failure {
 		return &model.Failure{Reason: events.ReasonTransport, Transient: true, Detail: a.fault.Error()}
 	case classified:
 		return failure
-	case a.sent == nil:
+	case !a.Sent():
 		return Invalid(err)
 	default:
 		return Garbage(err.Error())
@@ -148,9 +155,6 @@ func (a *Attempt) cause(ctx context.Context, err error) *model.Failure {
 func Garbage(detail string) *model.Failure {
 	return &model.Failure{Reason: events.ReasonProtocol, Transient: true, Detail: detail}
 }
-
-// Unfinished is the failure for a stream that ends without its end marker.
-func Unfinished() *model.Failure { return Garbage("the stream ended before the reply was finished") }
 
 // Invalid is the failure for a request that cannot be put into the API's form.
 func Invalid(err error) *model.Failure {

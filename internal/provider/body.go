@@ -74,8 +74,8 @@ func (a *Attempt) Keep(n int) error {
 // KeepPiece is Keep for the first n bytes of a new block or call.
 func (a *Attempt) KeepPiece(n int) error { return a.Keep(n + pieceCost) }
 
-// ReadJSON reads a reply that is one JSON object.
-func (a *Attempt) ReadJSON(resp *http.Response) (string, error) {
+// readJSON reads a reply that is one JSON object.
+func (a *Attempt) readJSON(resp *http.Response) (string, error) {
 	if resp.ContentLength > MaxReplyBytes {
 		return "", a.fail(tooLarge())
 	}

@@ -41,9 +41,11 @@ type Client struct {
 // NewClient checks the connection and reads its key file. It does not use the network.
 func NewClient(conn model.Connection, keyHeader KeyHeader) (*Client, error) {
 	if conn.BaseURL != "" {
-		if _, err := ParseBaseURL(conn.BaseURL); err != nil {
+		base, err := ParseBaseURL(conn.BaseURL)
+		if err != nil {
 			return nil, err
 		}
+		conn.BaseURL = base.String()
 	}
 	key, err := newKeySource(conn.APIKey, conn.APIKeyFile)
 	if err != nil {
@@ -90,6 +92,9 @@ func ParseBaseURL(address string) (*url.URL, error) {
 	u.Path, u.RawPath = strings.TrimRight(u.Path, "/"), strings.TrimRight(u.RawPath, "/")
 	return u, nil
 }
+
+// BaseURL returns the connection's address without a trailing slash, or nothing when it has none.
+func (c *Client) BaseURL() string { return c.conn.BaseURL }
 
 // Key returns the current API key, which is empty when none is configured.
 func (c *Client) Key() string { return c.key.current() }

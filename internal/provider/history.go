@@ -80,46 +80,6 @@ func argumentsObject(arguments string) string {
 	return `{"invalid_arguments":` + Quote(arguments) + `}`
 }
 
-// ToolsAsText retells tool calls and results as plain messages, for an API that
-// refuses them in a request that offers no tools. It follows History.
-func ToolsAsText(messages []model.Message) []model.Message {
-	messages = slices.Clone(messages)
-	for i, m := range messages {
-		switch {
-		case m.Role == model.RoleTool:
-			outcome := "Result"
-			if m.IsError {
-				outcome = "Error"
-			}
-			messages[i] = model.Message{Role: model.RoleUser, Content: "[" + outcome + " of the tool " + m.ToolName + "]\n" + m.Content}
-		case len(m.ToolCalls) > 0:
-			lines := []string{m.Content}
-			for _, call := range m.ToolCalls {
-				lines = append(lines, "[Called the tool "+call.Name+" with "+call.Arguments+"]")
-			}
-			messages[i] = model.Message{Role: m.Role, Content: strings.TrimSpace(strings.Join(lines, "\n"))}
-		}
-	}
-	return messages
-}
-
-// SplitSystem takes the system messages out, for an API that has one field for them.
-func SplitSystem(messages []model.Message) (system string, rest []model.Message) {
-	var texts []string
-	for _, m := range messages {
-		if m.Role != model.RoleSystem {
-			rest = append(rest, m)
-		} else if strings.TrimSpace(m.Content) != "" {
-			texts = append(texts, m.Content)
-		}
-	}
-	system = strings.Join(texts, "\n\n")
-	if len(rest) == 0 { // These APIs need a turn to answer.
-		return "", []model.Message{{Role: model.RoleUser, Content: system}}
-	}
-	return system, rest
-}
-
 // Parameters returns a tool's schema; a tool without one takes an empty object.
 func Parameters(tool model.Tool) json.RawMessage {
 	if len(tool.Parameters) == 0 || string(tool.Parameters) == "null" || string(tool.Parameters) == "{}" {

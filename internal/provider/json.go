@@ -22,6 +22,15 @@ func Marshal(value any) ([]byte, error) {
 	return buffer.Bytes()[:buffer.Len()-1], nil
 }
 
+// Body encodes a request and merges extra_body into it.
+func Body(request any, extra json.RawMessage) ([]byte, error) {
+	encoded, err := Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	return Merge(encoded, extra)
+}
+
 // Quote returns text as a JSON string.
 func Quote(text string) string {
 	quoted, _ := Marshal(text) // A string always encodes.

@@ -63,10 +63,7 @@ func (c *strictCheck) keyword(keyword string, value gjson.Result, depth int) boo
 		}
 		return c.enumValues <= maxStrictEnumValues
 	case "format":
-		switch value.Str {
-		case "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid":
-			return true
-		}
+		return commonFormat(value.Str)
 	case "items":
 		return c.schema(value, depth+1)
 	case "properties", "anyOf", "$defs", "definitions":
@@ -89,4 +86,13 @@ func closed(members map[string]gjson.Result) bool {
 		}
 	}
 	return members["additionalProperties"].Type == gjson.False && members["properties"].IsObject() && len(required) == len(properties)
+}
+
+// commonFormat reports whether OpenAI and Anthropic both enforce a string format.
+func commonFormat(format string) bool {
+	switch format {
+	case "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid":
+		return true
+	}
+	return false
 }

@@ -130,16 +130,8 @@ func (c *client) Chat(ctx context.Context, req *model.Request) (*model.Reply, er
 		if err != nil {
 			return nil, err
 		}
-		defer func() { _ = resp.Body.Close() }()
-
 		answer := answer{attempt: attempt}
-		mayStream := c.stream || strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream")
-		if mayStream && provider.IsEventStream(resp) {
-			err = answer.readStream(resp.Body)
-		} else {
-			err = answer.readWhole(resp)
-		}
-		if err != nil {
+		if err := attempt.Read(resp, &answer); err != nil && !answer.endsWith(err) {
 			return nil, err
 		}
 		return answer.reply(author), nil

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"io"
-	"net/http"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -21,7 +19,7 @@ type answer struct {
 	streamed bool
 
 	model, finish string
-	// chose is set once a choice has been seen, and billed once usage has followed the last text.
+	// chose is set once a choice has been seen, and billed while the last chunk held usage alone.
 	chose, billed    bool
 	refused          bool
 	content          strings.Builder
@@ -33,11 +31,7 @@ type answer struct {
 	byIndex          map[int64]*call
 }
 
-func (a *answer) readWhole(resp *http.Response) error {
-	text, err := a.attempt.ReadJSON(resp)
-	if err != nil {
-		return err
-	}
+func (a *answer) ReadWhole(text string) error {
 	if err := a.addChunk(text); err != nil {
 		return err
 	}
@@ -47,35 +41,15 @@ func (a *answer) readWhole(resp *http.Response) error {
 	return nil
 }
 
-func (a *answer) readStream(stream io.Reader) error {
+func (a *answer) ReadEvent(text string) (bool, error) {
 	a.streamed = true
-	events := a.attempt.Events(stream)
-	for {
-		event, err := events.Next()
-		switch {
-		case errors.Is(err, io.EOF):
-			return provider.Unfinished()
-		case err != nil:
-			return err
-		case string(event.Name) == "error":
-			return a.attempt.Failed(string(event.Data))
-		case string(event.Name) == "ping":
-			continue
-		case strings.TrimSpace(string(event.Data)) == "[DONE]":
-			// A gateway also writes the marker when its own upstream broke off.
-			if !a.chose || (a.finish == "" && !a.billed) {
-				return provider.Unfinished()
-			}
-			return nil
-		}
-		text, err := a.attempt.Object(event.Data)
-		if err != nil {
-			return err
-		}
-		if err := a.addChunk(text); err != nil {
-			return err
-		}
-	}
+	return false, a.addChunk(text)
+}
+
+// endsWith reports whether err is the proper end of a stream. The marker alone
+// is not enough: a gateway also writes it when its own upstream broke off.
+func (a *answer) endsWith(err error) bool {
+	return errors.Is(err, provider.ErrDone) && a.chose && (a.finish != "" || a.billed)
 }
 
 func (a *answer) addChunk(text string) error {
@@ -101,7 +75,7 @@ func (a *answer) addChunk(text string) error {
 			failed = failed || value.Str == "error"
 		}
 	}
-	a.addUsage(usage)
+	a.billed = a.addUsage(usage) && a.chose && !choices.Get("0").Exists()
 	if failed {
 		return a.attempt.Failed(text)
 	}
@@ -231,7 +205,8 @@ func (a *answer) addContent(content gjson.Result) error {
 	return nil
 }
 
-func (a *answer) addUsage(usage gjson.Result) {
+// addUsage reports whether any output was counted.
+func (a *answer) addUsage(usage gjson.Result) bool {
 	var input, output, reasoning, total int64
 	for key, value := range usage.ForEach {
 		switch key.Str {
@@ -252,7 +227,7 @@ func (a *answer) addUsage(usage gjson.Result) {
 	}
 	seen := &a.attempt.Usage
 	seen.Input, seen.Output = cmp.Or(input, seen.Input), cmp.Or(max(output, 0), seen.Output)
-	a.billed = output > 0 && a.chose
+	return output > 0
 }
 
 // brokeOff knows the finish reasons of a server that gave up in mid-answer.

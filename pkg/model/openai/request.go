@@ -101,11 +101,7 @@ func (c *client) encode(req *model.Request, author string) ([]byte, error) {
 	if c.stream {
 		body.StreamOptions = json.RawMessage(`{"include_usage":true}`)
 	}
-	encoded, err := provider.Marshal(&body)
-	if err != nil {
-		return nil, err
-	}
-	return provider.Merge(encoded, req.ExtraBody)
+	return provider.Body(&body, req.ExtraBody)
 }
 
 // joinLeadingSystem makes one message of the opening system messages, since

@@ -1,0 +1,167 @@
+package anthropic
+
+import (
+	"cmp"
+	"strings"
+
+	sdk "github.com/anthropics/anthropic-sdk-go/v2"
+	"github.com/tidwall/gjson"
+
+	"github.com/chatprocessor/chat-processor/internal/provider"
+	"github.com/chatprocessor/chat-processor/pkg/model"
+)
+
+const toolUse = "tool_use"
+
+// answer gathers a message, whole or from its events.
+type answer struct {
+	attempt *provider.Attempt
+	model   string
+	stop    sdk.StopReason
+	blocks  []*block
+	byIndex map[int64]*block
+	// The API counts these three kinds of input apart.
+	input, cacheRead, cacheWrite int64
+}
+
+// block is a content block as it started, and what its deltas added.
+type block struct {
+	start           gjson.Result
+	text, signature strings.Builder
+}
+
+func (a *answer) ReadWhole(text string) error {
+	message := gjson.Parse(text)
+	if provider.HasError(text) {
+		return a.attempt.Failed(text)
+	}
+	if !message.Get("content").IsArray() && message.Get("stop_reason").Str == "" {
+		return provider.Unexpected(text)
+	}
+	return a.addMessage(message)
+}
+
+func (a *answer) addMessage(message gjson.Result) error {
+	a.model, a.stop = message.Get("model").Str, sdk.StopReason(message.Get("stop_reason").Str)
+	a.addUsage(message.Get("usage"))
+	for index, content := range message.Get("content").ForEach {
+		if err := a.addBlock(index.Int(), content); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *answer) addBlock(index int64, start gjson.Result) error {
+	if !start.IsObject() {
+		return provider.Unexpected(start.Raw)
+	}
+	if a.byIndex == nil {
+		a.byIndex = map[int64]*block{}
+	}
+	a.byIndex[index] = &block{start: gjson.Parse(strings.Clone(start.Raw))}
+	a.blocks = append(a.blocks, a.byIndex[index])
+	return a.attempt.KeepPiece(len(start.Raw))
+}
+
+func (a *answer) ReadEvent(text string) (bool, error) {
+	event := gjson.Parse(text)
+	switch event.Get("type").Str {
+	case "message_start":
+		if len(a.blocks) > 0 { // A gateway tried again in mid-stream.
+			return false, provider.ErrUnfinished
+		}
+		return false, a.addMessage(event.Get("message"))
+	case "content_block_start":
+		return false, a.addBlock(event.Get("index").Int(), event.Get("content_block"))
+	case "content_block_delta":
+		return false, a.addDelta(a.byIndex[event.Get("index").Int()], event.Get("delta"))
+	case "message_delta":
+		a.stop = cmp.Or(sdk.StopReason(event.Get("delta.stop_reason").Str), a.stop)
+		a.addUsage(event.Get("usage"))
+	case "message_stop":
+		if a.stop == "" {
+			return false, provider.ErrUnfinished
+		}
+		return true, nil
+	default:
+		if provider.HasError(text) {
+			return false, a.attempt.Failed(text)
+		}
+	}
+	return false, nil
+}
+
+func (a *answer) addDelta(b *block, delta gjson.Result) error {
+	if b == nil {
+		return provider.Garbage("the stream adds to a block that it never started")
+	}
+	text := cmp.Or(delta.Get("text").Str, delta.Get("partial_json").Str, delta.Get("thinking").Str)
+	signature := delta.Get("signature").Str
+	b.text.WriteString(text)
+	b.signature.WriteString(signature)
+	return a.attempt.Keep(len(text) + len(signature))
+}
+
+// addUsage takes running totals, of which an event may give only some.
+func (a *answer) addUsage(usage gjson.Result) {
+	a.input = cmp.Or(usage.Get("input_tokens").Int(), a.input)
+	a.cacheRead = cmp.Or(usage.Get("cache_read_input_tokens").Int(), a.cacheRead)
+	a.cacheWrite = cmp.Or(usage.Get("cache_creation_input_tokens").Int(), a.cacheWrite)
+	a.attempt.Usage = model.Usage{
+		Input:  a.input + a.cacheRead + a.cacheWrite,
+		Output: cmp.Or(usage.Get("output_tokens").Int(), a.attempt.Usage.Output),
+	}
+}
+
+func (a *answer) reply(author string) (*model.Reply, error) {
+	reply := &model.Reply{Finish: model.FinishComplete, Model: a.model, Usage: a.attempt.Usage}
+	switch a.stop {
+	case sdk.StopReasonMaxTokens, sdk.StopReasonModelContextWindowExceeded, sdk.StopReasonPauseTurn:
+		reply.Finish = model.FinishLength
+	case sdk.StopReasonRefusal:
+		reply.Finish = model.FinishRefusal
+	case sdk.StopReasonSchemaEnforcementFailed:
+		return nil, provider.BrokeOff(string(a.stop))
+	default:
+	}
+	var visible strings.Builder
+	var items []string
+	for _, b := range a.blocks {
+		switch b.start.Get("type").Str {
+		case "text":
+			text := b.start.Get("text").Str + b.text.String()
+			if visible.WriteString(text); !provider.Blank(text) {
+				items = append(items, `{"type":"text","text":`+provider.Quote(text)+`}`)
+			}
+		case toolUse:
+			call := model.ToolCall{OriginalID: b.start.Get("id").Str, Name: b.start.Get("name").Str, Arguments: b.text.String()}
+			// A stream opens every call with {}, which in a cut reply the model never wrote.
+			if call.Arguments == "" && reply.Finish == model.FinishComplete {
+				call.Arguments = b.start.Get("input").String()
+			}
+			reply.Message.ToolCalls = append(reply.Message.ToolCalls, call)
+			items = append(items, `{"type":"tool_use"}`)
+		default:
+			items = append(items, b.joined())
+		}
+	}
+	reply.Message.Content = visible.String()
+	provider.KeepItems(&reply.Message, author, items)
+	return reply, nil
+}
+
+// joined is a thinking block, or one that is not known here, as a whole reply would hold it.
+func (b *block) joined() string {
+	text, signature := b.text.String(), b.signature.String()
+	switch {
+	case text == "" && signature == "":
+		return b.start.Raw
+	case b.start.Get("type").Str == "thinking":
+		patch := `{"thinking":` + provider.Quote(b.start.Get("thinking").Str+text) + `,"signature":` + provider.Quote(b.start.Get("signature").Str+signature) + `}`
+		return string(provider.Patch(b.start.Raw, patch))
+	case provider.IsObject(text):
+		return string(provider.Patch(b.start.Raw, `{"input":`+text+`}`))
+	}
+	return b.start.Raw
+}

@@ -1,0 +1,182 @@
+package bedrock
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws/protocol/eventstream"
+	"github.com/aws/aws-sdk-go-v2/service/bedrockruntime/types"
+	"github.com/tidwall/gjson"
+
+	"github.com/chatprocessor/chat-processor/internal/provider"
+	"github.com/chatprocessor/chat-processor/pkg/model"
+)
+
+// answer gathers a reply, whole or from its events.
+type answer struct {
+	attempt *provider.Attempt
+	stop    types.StopReason
+	blocks  []*block
+	byIndex map[int64]*block
+}
+
+// block is text unless it is a call or reasoning.
+type block struct {
+	call, reasoning bool
+	id, name        string
+	text, signature strings.Builder
+	redacted        []byte
+}
+
+func (a *answer) read(resp *http.Response) error {
+	if !strings.Contains(resp.Header.Get("Content-Type"), "amazon.eventstream") {
+		return a.attempt.Read(resp, a)
+	}
+	defer func() { _ = resp.Body.Close() }()
+	stream, decoder := bufio.NewReader(resp.Body), eventstream.NewDecoder()
+	for {
+		length, err := stream.Peek(4)
+		switch {
+		case errors.Is(err, io.EOF) && a.stop != "" && len(length) == 0:
+			return nil
+		case errors.Is(err, io.EOF):
+			return provider.ErrUnfinished
+		case err != nil:
+			return err
+		case binary.BigEndian.Uint32(length) > provider.MaxReplyBytes: // The decoder would believe any length.
+			return provider.Garbage("the stream holds an event of over 16 MiB, or is not an event stream")
+		}
+		message, err := decoder.Decode(stream, nil)
+		if err != nil {
+			return err
+		}
+		if last, err := a.addEvent(message); last || err != nil {
+			return err
+		}
+	}
+}
+
+func (a *answer) addEvent(message eventstream.Message) (last bool, err error) {
+	header := func(name string) string {
+		if value := message.Headers.Get(name); value != nil {
+			return value.String()
+		}
+		return ""
+	}
+	if kind := cmp.Or(header(":exception-type"), header(":error-code")); kind != "" {
+		words := cmp.Or(gjson.GetBytes(message.Payload, "message").Str, header(":error-message"))
+		return false, a.attempt.Failed(`{"type":` + provider.Quote(kind) + `,"message":` + provider.Quote(words) + `}`)
+	}
+	text, err := a.attempt.Object(message.Payload)
+	if err != nil {
+		return false, err
+	}
+	switch event := gjson.Parse(text); header(":event-type") {
+	case "contentBlockStart":
+		return false, a.add(event.Get("contentBlockIndex").Int(), event.Get("start"))
+	case "contentBlockDelta":
+		return false, a.add(event.Get("contentBlockIndex").Int(), event.Get("delta"))
+	case "messageStop":
+		a.stop = types.StopReason(event.Get("stopReason").Str)
+	case "metadata": // It follows messageStop.
+		a.addUsage(event.Get("usage"))
+		return a.stop != "", nil
+	}
+	return false, nil
+}
+
+func (a *answer) ReadWhole(text string) error {
+	whole := gjson.Parse(text)
+	a.stop = types.StopReason(whole.Get("stopReason").Str)
+	a.addUsage(whole.Get("usage"))
+	if provider.HasError(text) {
+		return a.attempt.Failed(text)
+	} else if a.stop == "" {
+		return provider.Unexpected(text)
+	}
+	for index, content := range whole.Get("output.message.content").ForEach {
+		if err := a.add(index.Int(), content); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ReadEvent refuses server-sent events, which are another API's.
+func (a *answer) ReadEvent(text string) (bool, error) { return false, provider.Unexpected(text) }
+
+// add takes a whole block, the start of one or a delta, which name their members alike.
+func (a *answer) add(index int64, piece gjson.Result) error {
+	b := a.byIndex[index]
+	if b == nil {
+		if err := a.attempt.KeepPiece(0); err != nil {
+			return err
+		}
+		if b = new(block); a.byIndex == nil {
+			a.byIndex = map[int64]*block{}
+		}
+		a.byIndex[index], a.blocks = b, append(a.blocks, b)
+	}
+	text := piece.Get("text").Str
+	if use := piece.Get("toolUse"); use.Exists() {
+		b.call, text = true, use.Get("input").String()
+		b.id, b.name = cmp.Or(b.id, strings.Clone(use.Get("toolUseId").Str)), cmp.Or(b.name, strings.Clone(use.Get("name").Str))
+	} else if reasoning := piece.Get("reasoningContent"); reasoning.Exists() {
+		redacted, _ := base64.StdEncoding.DecodeString(reasoning.Get("redactedContent").Str)
+		if inner := reasoning.Get("reasoningText"); inner.Exists() {
+			reasoning = inner
+		}
+		b.reasoning, text, b.redacted = true, reasoning.Get("text").Str, append(b.redacted, redacted...)
+		b.signature.WriteString(reasoning.Get("signature").Str)
+	}
+	b.text.WriteString(text)
+	return a.attempt.Keep(len(piece.Raw))
+}
+
+func (a *answer) addUsage(usage gjson.Result) {
+	a.attempt.Usage = model.Usage{
+		Input:  usage.Get("inputTokens").Int() + usage.Get("cacheReadInputTokens").Int() + usage.Get("cacheWriteInputTokens").Int(),
+		Output: usage.Get("outputTokens").Int(),
+	}
+}
+
+// reply takes the model's name from the request, since Converse reports none.
+func (a *answer) reply(author, modelName string) (*model.Reply, error) {
+	reply := &model.Reply{Finish: model.FinishComplete, Model: modelName, Usage: a.attempt.Usage}
+	switch a.stop {
+	case types.StopReasonMaxTokens, types.StopReasonModelContextWindowExceeded:
+		reply.Finish = model.FinishLength
+	case types.StopReasonGuardrailIntervened, types.StopReasonContentFiltered:
+		reply.Finish = model.FinishFiltered
+	case "refusal":
+		reply.Finish = model.FinishRefusal
+	case types.StopReasonMalformedModelOutput, types.StopReasonMalformedToolUse:
+		return nil, provider.BrokeOff(string(a.stop))
+	default:
+	}
+	var visible strings.Builder
+	var items []string
+	for _, b := range a.blocks {
+		switch text := b.text.String(); {
+		case b.call:
+			reply.Message.ToolCalls = append(reply.Message.ToolCalls, model.ToolCall{OriginalID: b.id, Name: b.name, Arguments: text})
+			items = append(items, `{"toolUse":{}}`)
+		case b.reasoning:
+			items = append(items, `{"reasoningContent":{"text":`+provider.Quote(text)+`,"signature":`+provider.Quote(b.signature.String())+
+				`,"redactedContent":`+provider.Quote(base64.StdEncoding.EncodeToString(b.redacted))+`}}`)
+		default:
+			if visible.WriteString(text); !provider.Blank(text) {
+				items = append(items, `{"text":`+provider.Quote(text)+`}`)
+			}
+		}
+	}
+	reply.Message.Content = visible.String()
+	provider.KeepItems(&reply.Message, author, items)
+	return reply, nil
+}

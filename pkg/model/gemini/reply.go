@@ -1,0 +1,116 @@
+package gemini
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/tidwall/gjson"
+	"google.golang.org/genai"
+
+	"github.com/chatprocessor/chat-processor/internal/provider"
+	"github.com/chatprocessor/chat-processor/pkg/model"
+)
+
+// answer gathers a reply. A stream's chunks have the form of a whole one.
+type answer struct {
+	attempt *provider.Attempt
+	model   string
+	finish  genai.FinishReason
+	visible strings.Builder
+	calls   []model.ToolCall
+	items   []string
+	// plain is unsigned text that is not yet among the items.
+	plain strings.Builder
+}
+
+func (a *answer) ReadWhole(text string) error {
+	if _, err := a.ReadEvent(text); err != nil {
+		return err
+	}
+	if a.finish == "" && !gjson.Get(text, "candidates").IsArray() && !gjson.Get(text, "usageMetadata").IsObject() {
+		return provider.Unexpected(text)
+	}
+	return nil
+}
+
+func (a *answer) ReadEvent(text string) (bool, error) {
+	chunk := gjson.Parse(text)
+	if provider.IsError(chunk.Get("error")) {
+		return false, a.attempt.Failed(text)
+	}
+	a.model = cmp.Or(chunk.Get("modelVersion").Str, a.model)
+	usage, seen := chunk.Get("usageMetadata"), &a.attempt.Usage
+	seen.Input = cmp.Or(usage.Get("promptTokenCount").Int()+usage.Get("toolUsePromptTokenCount").Int(), seen.Input)
+	seen.Output = cmp.Or(usage.Get("candidatesTokenCount").Int()+usage.Get("thoughtsTokenCount").Int(), seen.Output)
+	if chunk.Get("promptFeedback.blockReason").Str != "" {
+		a.finish = genai.FinishReasonSafety
+	}
+	candidate := chunk.Get("candidates.0")
+	if candidate.Get("index").Int() != 0 {
+		return false, nil
+	}
+	if finish := genai.FinishReason(candidate.Get("finishReason").Str); finish != genai.FinishReasonUnspecified {
+		a.finish = cmp.Or(finish, a.finish)
+	}
+	for _, p := range candidate.Get("content.parts").ForEach {
+		if err := a.addPart(p); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
+}
+
+func (a *answer) addPart(p gjson.Result) error {
+	text, thought, signed := p.Get("text"), p.Get("thought").Bool(), p.Get("thoughtSignature").Exists()
+	if !thought {
+		a.visible.WriteString(text.Str)
+	}
+	switch {
+	case !p.IsObject():
+		return provider.Unexpected(p.Raw)
+	case isCall(p):
+		call := p.Get("functionCall")
+		a.calls = append(a.calls, model.ToolCall{
+			OriginalID: strings.Clone(call.Get("id").Str),
+			Name:       strings.Clone(call.Get("name").Str),
+			Arguments:  strings.Clone(call.Get("args").String()),
+		})
+	case signed:
+	case thought || len(p.Map()) == 0: // A summary of thoughts need not go back.
+		return a.attempt.Keep(len(text.Str))
+	case text.Exists():
+		a.plain.WriteString(text.Str)
+		return a.attempt.Keep(len(text.Str))
+	}
+	a.endText()
+	a.items = append(a.items, strings.Clone(p.Raw))
+	return a.attempt.KeepPiece(len(p.Raw))
+}
+
+func (a *answer) endText() {
+	if a.plain.Len() > 0 {
+		a.items = append(a.items, `{"text":`+provider.Quote(a.plain.String())+`}`)
+		a.plain.Reset()
+	}
+}
+
+func (a *answer) reply(author string) (*model.Reply, error) {
+	reply := &model.Reply{Model: a.model, Usage: a.attempt.Usage, Message: model.Message{Content: a.visible.String(), ToolCalls: a.calls}}
+	switch a.finish {
+	case "", genai.FinishReasonStop:
+		reply.Finish = model.FinishComplete
+	case genai.FinishReasonMaxTokens, genai.FinishReasonContinuation:
+		reply.Finish = model.FinishLength
+	case genai.FinishReasonSafety, genai.FinishReasonRecitation, genai.FinishReasonLanguage, genai.FinishReasonBlocklist,
+		genai.FinishReasonProhibitedContent, genai.FinishReasonSPII, genai.FinishReasonModelArmor, genai.FinishReasonEscalation,
+		genai.FinishReasonImageSafety, genai.FinishReasonImageProhibitedContent, genai.FinishReasonImageRecitation:
+		reply.Finish = model.FinishFiltered
+	default:
+		return nil, provider.BrokeOff(string(a.finish))
+	}
+	if len(a.calls) > 0 {
+		a.endText()
+		provider.KeepItems(&reply.Message, author, a.items)
+	}
+	return reply, nil
+}

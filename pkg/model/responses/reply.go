@@ -1,0 +1,107 @@
+package responses
+
+import (
+	"strings"
+
+	sdk "github.com/openai/openai-go/v3/responses"
+	"github.com/tidwall/gjson"
+
+	"github.com/chatprocessor/chat-processor/internal/provider"
+	"github.com/chatprocessor/chat-processor/pkg/model"
+)
+
+// answer gathers a response. A stream's last event holds the whole of it.
+type answer struct {
+	attempt    *provider.Attempt
+	structured bool
+
+	response gjson.Result
+	output   []gjson.Result
+	// counted is how much of the item being streamed is already charged to the limit.
+	counted int
+}
+
+func (a *answer) ReadWhole(text string) error {
+	a.response = gjson.Parse(text)
+	usage, output := a.response.Get("usage"), a.response.Get("output")
+	a.attempt.Usage = model.Usage{Input: usage.Get("input_tokens").Int(), Output: usage.Get("output_tokens").Int()}
+	switch status := sdk.ResponseStatus(a.response.Get("status").Str); {
+	case provider.HasError(text):
+		return a.attempt.Failed(text)
+	case status == "" && !output.IsArray():
+		return provider.Unexpected(text)
+	case status != "" && status != sdk.ResponseStatusCompleted && status != sdk.ResponseStatusIncomplete:
+		return provider.BrokeOff("the status " + string(status))
+	case !output.Get("0").Exists(): // Some servers do not repeat the items that they streamed.
+		return nil
+	}
+	a.output = nil
+	for _, item := range output.ForEach {
+		if err := a.addItem(item, 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *answer) addItem(item gjson.Result, uncounted int) error {
+	if !item.IsObject() {
+		return provider.Unexpected(item.Raw)
+	}
+	a.output = append(a.output, gjson.Parse(strings.Clone(item.Raw)))
+	return a.attempt.KeepPiece(uncounted)
+}
+
+func (a *answer) ReadEvent(text string) (bool, error) {
+	event := gjson.Parse(text)
+	switch kind := event.Get("type").Str; {
+	case kind == "response.completed" || kind == "response.incomplete" || kind == "response.failed":
+		return true, a.ReadWhole(event.Get("response").Raw)
+	case kind == "response.output_item.done":
+		item := event.Get("item")
+		uncounted := max(len(item.Raw)-a.counted, 0)
+		a.counted = 0
+		return false, a.addItem(item, uncounted)
+	case strings.HasSuffix(kind, ".delta"):
+		size := len(event.Get("delta").Str)
+		a.counted += size
+		return false, a.attempt.Keep(size)
+	case provider.HasError(text):
+		return false, a.attempt.Failed(text)
+	}
+	return false, nil
+}
+
+func (a *answer) reply(author string) *model.Reply {
+	reply := &model.Reply{Finish: model.FinishComplete, Model: a.response.Get("model").Str, Usage: a.attempt.Usage}
+	if a.response.Get("incomplete_details.reason").Str == "content_filter" {
+		reply.Finish = model.FinishFiltered
+	} else if sdk.ResponseStatus(a.response.Get("status").Str) == sdk.ResponseStatusIncomplete {
+		reply.Finish = model.FinishLength
+	}
+	var visible strings.Builder
+	var items []string
+	for _, item := range a.output {
+		items = append(items, item.Raw)
+		if isCall(item) {
+			reply.Message.ToolCalls = append(reply.Message.ToolCalls, model.ToolCall{
+				OriginalID: item.Get("call_id").Str, Name: item.Get("name").Str, Arguments: item.Get("arguments").String(),
+			})
+		}
+		// Remarks on the way to an answer are no part of its JSON.
+		if item.Get("type").Str != "message" || (a.structured && item.Get("phase").Str == "commentary") {
+			continue
+		}
+		for _, part := range item.Get("content").ForEach {
+			switch part.Get("type").Str {
+			case "refusal":
+				reply.Finish = model.FinishRefusal
+			case "output_text", "text":
+				visible.WriteString(part.Get("text").Str)
+			}
+		}
+	}
+	reply.Message.Content = visible.String()
+	provider.KeepItems(&reply.Message, author, items)
+	return reply
+}
