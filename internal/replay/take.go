@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/chatprocessor/chat-processor/internal/observe"
@@ -22,18 +23,19 @@ type take struct {
 	*rehearsal
 	recording *recording
 	recorded  *recordedResults
-	// base is what each input carries. Its clock starts when the request first
-	// did, so that a request is no older than it was then.
+	// base is the first input. The take's clock starts at its time, so that a
+	// request is no older than when it first ran.
 	base  step.Input
 	began time.Time
 }
 
 func (h *rehearsal) newTake(r *recording, maxResponseBytes int) *take {
 	t := &take{rehearsal: h, recording: r, recorded: resultsOf(r, h.plans), began: time.Now()}
-	t.base = step.Input{At: r.origin.Timestamp.UnixNano(), MaxResponseBytes: maxResponseBytes}
+	t.base = step.Input{At: r.origin.Timestamp.UnixNano(), MaxResponseBytes: maxResponseBytes, GlobalFailures: map[string]int{}}
 	if r.whole() {
 		first := &r.entries[0].Input
-		t.base.At, t.base.KeyState, t.base.GlobalFailures = first.At, first.KeyState, first.GlobalFailures
+		t.base.At, t.base.KeyState = first.At, first.KeyState
+		maps.Copy(t.base.GlobalFailures, first.GlobalFailures)
 	}
 	return t
 }
@@ -51,7 +53,8 @@ func (t *take) run(ctx context.Context) ([]byte, error) {
 		if effects.Done != nil {
 			return responseOf(&effects), nil
 		}
-		input = step.Input{MaxResponseBytes: t.base.MaxResponseBytes}
+		maps.Copy(t.base.GlobalFailures, effects.GlobalFailures)
+		input = step.Input{MaxResponseBytes: t.base.MaxResponseBytes, GlobalFailures: t.base.GlobalFailures}
 		if err := t.await(ctx, run.Pending(), workerCalls(&effects), &input); err != nil {
 			return nil, err
 		}

@@ -223,9 +223,9 @@ func (a *audit) where(o *outcome) string {
 	return fmt.Sprintf("%s/%d@%d", topic, o.Partition, o.Offset)
 }
 
-// earlier returns the accepted request that r could repeat: ids are per partition.
+// earlier returns the accepted request that r could repeat: only a producer's ids count, and per partition.
 func (g *idGroup) earlier(r *request) *request {
-	if g.previous != nil && g.previous.Partition == r.Partition {
+	if g.previous != nil && g.previous.Partition == r.Partition && !g.previous.Derived && !r.Derived {
 		return g.previous
 	}
 	return nil
