@@ -24,10 +24,13 @@ type parser struct {
 
 // flaws are the values that are valid JSON but do not fit their field.
 type flaws struct {
-	// first describes the first of them, and digest covers them all.
+	// first describes the first of them, and digest covers the first maxDigested.
 	first  string
 	digest [16]byte
+	count  int
 }
+
+const maxDigested = 1000
 
 // The last of two equal names wins, as in the producers' own libraries. Bytes are
 // checked beforehand, so invalid UTF-8 here is only half an escaped surrogate pair.
@@ -107,7 +110,7 @@ func (p *parser) open(kind jsontext.Kind, rule string) bool {
 
 // reject notes that the value just read breaks a rule.
 func (p *parser) reject(value []byte, rule string) {
-	if p.err != nil {
+	if p.flaws.count++; p.err != nil || p.flaws.count > maxDigested {
 		return
 	}
 	if p.flaws.first == "" {
