@@ -65,7 +65,7 @@ func (v *value) lookUp(reference string) string {
 		return v.expand(fallback)
 	case set:
 		return content
-	case !v.loader.opts.Lenient || strings.HasPrefix(v.path, "kafka."):
+	case !v.loader.opts.Lenient || strings.HasPrefix(v.path, "kafka.") || v.path == "state.retention":
 		v.loader.reportLine(v.line, v.path, "the variable "+name+" is not set; set it, give it a default as in ${"+name+":-value}, or "+escapeAdvice)
 	}
 	v.settled = true

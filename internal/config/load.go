@@ -22,8 +22,8 @@ type Options struct {
 	Overrides map[string]string
 	// Providers, Executors and GoTools are the registered names. Nil Providers are the built-in ones.
 	Providers, Executors, GoTools []string
-	// Lenient is for commands that only talk to Kafka. It allows unset variables
-	// outside the kafka section, and providers and executors that are not registered.
+	// Lenient is for commands that only talk to Kafka. It allows unset variables outside
+	// kafka and state.retention, and providers and executors that are not registered.
 	Lenient bool
 }
 
