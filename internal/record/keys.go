@@ -41,6 +41,34 @@ const (
 	KindPiece = 'c'
 )
 
+// KnownKey reports whether a changelog key has the shape of one of the kinds.
+func KnownKey(key string) bool {
+	if key == "" {
+		return false
+	}
+	switch rest := len(key) - 1; key[0] {
+	case KindGenesis, KindMeta, KindBarrier:
+		return rest == 0
+	case KindRequest:
+		return rest == 28
+	case KindRun:
+		return rest == 8
+	case KindTranscript:
+		return rest == 12
+	case KindSeen:
+		return rest == 16
+	case KindKeyState:
+		return rest >= 16
+	case KindPlan, KindAbandoned:
+		return rest > 0
+	case KindExpiry:
+		return rest > 8
+	case KindPiece:
+		return rest > 4
+	}
+	return false
+}
+
 // Hash stands for a record key, an id or a request's content.
 type Hash [16]byte
 

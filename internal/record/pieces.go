@@ -12,6 +12,9 @@ type Change struct {
 	Value []byte
 }
 
+// Size is roughly what the change takes, in a transaction or in memory.
+func (c Change) Size() int { return len(c.Key) + len(c.Value) + 64 }
+
 // A stored value starts with the count of its further pieces, as a varint.
 // Whatever the requests topic accepted therefore fits the changelog.
 const maxPieces = 1 << 20

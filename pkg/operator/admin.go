@@ -1,0 +1,65 @@
+package operator
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/chatprocessor/chat-processor/internal/admin"
+	"github.com/chatprocessor/chat-processor/internal/inspect"
+	"github.com/chatprocessor/chat-processor/internal/observe"
+	"github.com/chatprocessor/chat-processor/pkg/state"
+)
+
+// serveAdmin opens the admin port, if there is one, and returns all who observe the loop.
+func (o *Operator) serveAdmin(cluster *cluster) (observers []observe.Observer, stop func(), err error) {
+	observers = []observe.Observer{o.metrics}
+	if o.options.Observer != nil {
+		observers = append(observers, o.options.Observer)
+	}
+	if o.cfg.Admin.Listen == "" {
+		return observers, func() {}, nil
+	}
+	listener, err := net.Listen("tcp", o.cfg.Admin.Listen)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w: set admin.listen to a free address, or to off", err)
+	}
+	handler := admin.New(admin.Options{
+		Config: o.cfg, Gatherer: o.options.Registry, Log: o.log,
+		Timeline: func(ctx context.Context, id string) (*inspect.Request, error) {
+			return inspect.Timeline(ctx, cluster.client, o.cfg, id)
+		},
+	})
+	server := &http.Server{
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		ErrorLog: slog.NewLogLogger(o.log.Handler(), slog.LevelDebug),
+	}
+	go func() { _ = server.Serve(listener) }() // It ends with Close.
+	o.log.Info("admin port open", "address", "http://"+listener.Addr().String())
+	if o.options.Listening != nil {
+		o.options.Listening(listener.Addr())
+	}
+	return append(observers, handler), func() { _ = server.Close() }, nil
+}
+
+// watchStorage lets scrapes read the store until stop. The registry may outlive it.
+func (o *Operator) watchStorage(store *state.Store) (stop func()) {
+	var mu sync.Mutex
+	o.metrics.WatchStorage(func() []observe.Storage {
+		mu.Lock()
+		defer mu.Unlock()
+		if store == nil {
+			return nil
+		}
+		return store.Figures()
+	})
+	return func() {
+		mu.Lock()
+		defer mu.Unlock()
+		store = nil
+	}
+}

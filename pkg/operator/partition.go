@@ -1,0 +1,293 @@
+package operator
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/chatprocessor/chat-processor/internal/codec"
+	"github.com/chatprocessor/chat-processor/internal/record"
+	"github.com/chatprocessor/chat-processor/pkg/state"
+)
+
+// lastCommitTimeout bounds a drain's last commit. A generation cannot be
+// refreshed during a revocation, so that commit may never succeed.
+const lastCommitTimeout = 10 * time.Second
+
+// partition is what the loop knows of one partition since one restore. It is
+// restoring until view is set, then running, perhaps draining, and last closed.
+type partition struct {
+	id    int32
+	lease *lease
+	began time.Time
+	// recovering marks a restore that follows a failed commit under the same lease.
+	recovering    bool
+	cancelRestore context.CancelFunc
+	drain         *drain
+	closed        bool
+
+	view          *state.Partition
+	meta          *record.Meta
+	position      state.Position
+	highWatermark int64
+	oldest        time.Time
+	plans         map[string]bool
+	expiring      bool
+
+	// dirty asks for a commit even when there is no change. batch numbers the open one.
+	dirty                 bool
+	open                  batch
+	batch, committedBatch uint64
+	unapplied             []record.Change
+	unappliedBytes        int
+	// Requests below committedOffset are in the changelog, and below appliedOffset in Pebble.
+	committedOffset, appliedOffset int64
+	applyWanted                    bool
+
+	runs map[int64]*run
+	inbox
+	// tickets counts the calls that wait at a gate.
+	tickets int
+	overdue overdue
+}
+
+func (p *partition) running() bool { return p.view != nil && !p.closed }
+
+// accepting reports whether the partition takes on new work.
+func (p *partition) accepting() bool { return p.running() && p.drain == nil }
+
+// drain is a stop or a handover under way.
+type drain struct {
+	// callsUntil is when calls in flight are cancelled, and is zero afterwards.
+	callsUntil time.Time
+	// commitUntil is set once there are no calls.
+	commitUntil time.Time
+	// handover is nil for a stop, which keeps the local copy.
+	handover *handover
+}
+
+func (d *drain) deadline() time.Time {
+	switch {
+	case d == nil:
+		return time.Time{}
+	case !d.commitUntil.IsZero():
+		return d.commitUntil
+	}
+	return d.callsUntil
+}
+
+// handover closes released when the last of its partitions has closed.
+type handover struct {
+	partitions int
+	released   chan struct{}
+}
+
+func (h *handover) done() {
+	if h.partitions--; h.partitions == 0 {
+		close(h.released)
+	}
+}
+
+func (l *loop) partition(id int32) *partition {
+	for _, p := range l.partitions {
+		if p.id == id {
+			return p
+		}
+	}
+	return nil
+}
+
+func (l *loop) rebalance(change rebalance) {
+	l.joined = change.joined
+	l.closeLost()
+	if change.released != nil {
+		h := &handover{partitions: 1, released: change.released}
+		for _, lease := range change.revoked {
+			if p := l.partition(lease.partition); p != nil {
+				l.log.Info("handing a partition over", "partition", p.id)
+				l.beginDrain(p)
+				p.drain.handover = h
+				h.partitions++
+			}
+		}
+		h.done()
+	}
+	for _, lease := range change.assigned {
+		if lease.partition >= l.layout.Partitions {
+			l.refuse(errGrown(l.cfg, l.layout.Partitions))
+		}
+		if !l.stopping && !lease.ended.Load() {
+			l.beginRestore(&partition{id: lease.partition, lease: lease})
+		}
+	}
+}
+
+// closeLost leaves calls running: their results reach the journal, and count if the partition comes back.
+func (l *loop) closeLost() {
+	for _, p := range slices.Clone(l.partitions) {
+		if p.lease.ended.Load() {
+			l.log.Warn("lost a partition without a handover", "partition", p.id)
+			l.release(p, false)
+		}
+	}
+}
+
+func (l *loop) stop() {
+	if !l.stopping {
+		l.log.Info("stopping", "calls_in_flight", len(l.calls.flights), "drain_timeout", l.cfg.DrainTimeout)
+	}
+	l.stopping = true
+	for _, p := range l.partitions {
+		l.beginDrain(p)
+	}
+}
+
+func (l *loop) beginRestore(p *partition) {
+	ctx, cancel := context.WithCancel(l.ctx)
+	p.began, p.cancelRestore = l.now, cancel
+	delete(l.storage.unowned, p.id)
+	l.partitions = append(l.partitions, p)
+	slices.SortFunc(l.partitions, func(a, b *partition) int { return int(a.id - b.id) })
+	r := &restorer{
+		cluster: l.cluster, store: l.store, layout: l.layout, lease: p.lease, barriers: l.barriers,
+		identity: record.Identity{Format: record.Format, Group: l.scope.Group, RequestsID: l.scope.TopicID, Partitions: l.layout.Partitions},
+	}
+	l.onStorage(p.id, func() {
+		outcome := r.restore(ctx)
+		outcome.owner = p
+		send(ctx, l.restores, outcome)
+	})
+}
+
+func (l *loop) restored(outcome restored) {
+	p := outcome.owner
+	if p.closed {
+		return
+	}
+	if outcome.err != nil {
+		l.release(p, false)
+		l.refuse(outcome.err)
+		return
+	}
+	p.view, p.meta, p.position, p.highWatermark = outcome.view, outcome.meta, outcome.position, outcome.requests.end
+	p.committedOffset, p.appliedOffset = p.meta.NextOffset, p.meta.NextOffset
+	p.plans, p.runs, p.batch = map[string]bool{}, make(map[int64]*run, len(outcome.runs)), 1
+	p.inbox = newInbox(outcome.lanes, p.meta.NextOffset)
+	// The first commit corrects the group's offset, which a reset or the barrier may have left behind.
+	p.dirty = true
+	if outcome.fresh {
+		p.view.Put(string(record.KindGenesis), codec.Encode(&p.meta.Identity))
+	}
+	l.skipDeleted(p, outcome.requests.start)
+	for _, r := range outcome.runs {
+		l.inherit(p, r)
+	}
+	l.takeJournal(p)
+	l.noteOldest(p)
+	l.shareLimits()
+	if p.drain == nil {
+		l.requests.seek(p.id, seek{owner: p, offset: p.meta.NextOffset})
+		if l.answers != nil {
+			l.answers.seek(p.id, seek{owner: p, offset: p.meta.AnswerOffset})
+		}
+	}
+	took := l.now.Sub(p.began)
+	l.log.Info("partition restored", "partition", p.id, "offset", p.meta.NextOffset, "inbox", p.meta.Inbox, "took", took.Round(time.Millisecond))
+	for _, observer := range l.observers {
+		observer.Restored(p.id, took)
+	}
+}
+
+// restoreAll forgets everything that is not known to be committed, and reads the truth again.
+func (l *loop) restoreAll() {
+	for _, p := range slices.Clone(l.partitions) {
+		if p.running() {
+			l.close(p)
+			l.beginRestore(&partition{id: p.id, lease: p.lease, drain: p.drain, recovering: true})
+		}
+	}
+}
+
+func (l *loop) beginDrain(p *partition) {
+	if p.drain != nil {
+		return
+	}
+	p.drain = &drain{callsUntil: l.now.Add(l.cfg.DrainTimeout)}
+	// A last commit dates the local copy, which the next start would otherwise distrust.
+	p.dirty = p.dirty || l.now.Sub(p.position.AsOf) > time.Minute
+	l.stopFeeds(p)
+	// Tool calls that are committed still run: the next owner could not tell whether they had.
+	l.withdrawTickets(p, func(t ticket) bool { return !t.tool })
+}
+
+func (l *loop) finishDrains() {
+	for i := len(l.partitions) - 1; i >= 0; i-- {
+		if p := l.partitions[i]; p.drain != nil && l.drained(p) {
+			l.cancelCalls(p.id)
+			l.release(p, p.drain.handover != nil)
+		}
+	}
+}
+
+func (l *loop) drained(p *partition) bool {
+	d := p.drain
+	calls := l.calls.inFlight[p.id] + p.tickets
+	if !d.callsUntil.IsZero() && !l.now.Before(d.callsUntil) {
+		if calls > 0 {
+			l.log.Warn("cancelling calls that outlast drain_timeout; the next owner makes them again", "partition", p.id, "calls", calls)
+		}
+		d.callsUntil = time.Time{}
+		l.withdrawTickets(p, func(ticket) bool { return true })
+		l.cancelCalls(p.id)
+	}
+	if calls > 0 && !d.callsUntil.IsZero() {
+		d.commitUntil = time.Time{}
+		return false
+	}
+	if d.commitUntil.IsZero() {
+		d.commitUntil = l.now.Add(lastCommitTimeout)
+	}
+	if !l.now.Before(d.commitUntil) {
+		l.log.Warn("giving up a partition's last commit; its results stay in the journal", "partition", p.id)
+		return true
+	}
+	if !p.running() {
+		return !p.recovering && calls == 0
+	}
+	return calls == 0 && !p.changed() && p.committedBatch == p.batch-1 && len(p.ready) == 0
+}
+
+// release ends the loop's part in a lease.
+func (l *loop) release(p *partition, dropCopy bool) {
+	p.lease.ended.Store(true)
+	l.close(p)
+	if dropCopy {
+		l.onStorage(p.id, func() { _ = l.store.Drop(p.id) }) // The store reports its own failure.
+	}
+	if p.drain != nil && p.drain.handover != nil {
+		p.drain.handover.done()
+	}
+}
+
+func (l *loop) close(p *partition) {
+	p.cancelRestore()
+	l.partitions = slices.DeleteFunc(l.partitions, func(other *partition) bool { return other == p })
+	if p.running() {
+		l.stopFeeds(p)
+		l.withdrawTickets(p, func(ticket) bool { return true })
+		l.apply(p)
+		for _, r := range p.runs {
+			l.forget(r)
+		}
+		l.spill(p)
+	}
+	p.closed = true
+	l.shareLimits()
+}
+
+func (l *loop) stopFeeds(p *partition) {
+	l.requests.seek(p.id, seek{})
+	if l.answers != nil {
+		l.answers.seek(p.id, seek{})
+	}
+}

@@ -1,0 +1,230 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+)
+
+// database is one Pebble, with every failure reported to the store.
+type database struct {
+	db    *pebble.DB
+	store *Store
+	name  string
+	log   *slog.Logger
+	// opening sends failures to openFailure, as an open may be tried again on an empty directory.
+	opening     atomic.Bool
+	openFailure atomic.Pointer[error]
+}
+
+func rowsOptions() *pebble.Options {
+	options := &pebble.Options{
+		DisableWAL:                  true,
+		MemTableSize:                32 << 20,
+		MemTableStopWritesThreshold: 3,
+		CacheSize:                   128 << 20, // Memtables are counted against it.
+		L0CompactionThreshold:       4,
+		L0StopWritesThreshold:       64,
+		LBaseMaxBytes:               512 << 20,
+	}
+	options.Levels[0] = pebble.LevelOptions{BlockSize: 16 << 10, FilterPolicy: bloom.FilterPolicy(10)}
+	options.TargetFileSizes[0] = 4 << 20
+	return options
+}
+
+func journalOptions() *pebble.Options {
+	return &pebble.Options{MemTableSize: 4 << 20, CacheSize: 16 << 20}
+}
+
+func (s *Store) openDatabase(name string, options func() *pebble.Options, log *slog.Logger) (*database, error) {
+	d := &database{store: s, name: name, log: log}
+	_, err := s.dir.fs.Stat(s.dir.join(d.damageMark()))
+	if err == nil {
+		err = errors.New("an earlier run read damaged data")
+	} else if err = d.open(options()); err == nil {
+		return d, nil
+	} else if isEnvironmental(err) {
+		return nil, err
+	}
+	log.Warn("dropping a damaged database; committed state comes back from the changelog", "dir", s.dir.join(name), "cause", err)
+	if err := s.dir.fs.RemoveAll(s.dir.join(name)); err != nil {
+		return nil, err
+	}
+	if err := s.dir.fs.RemoveAll(s.dir.join(d.damageMark())); err != nil {
+		return nil, err
+	}
+	if err := d.open(options()); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// isEnvironmental tells a disk that is full, failing or forbidden from data that
+// is damaged. Only damage justifies dropping a journal.
+func isEnvironmental(err error) bool {
+	var errno syscall.Errno
+	return errors.Is(err, fs.ErrPermission) || errors.As(err, &errno) && errno != syscall.ENOENT
+}
+
+func (d *database) open(options *pebble.Options) (err error) {
+	// The format is pinned so that a newer Pebble does not upgrade files by itself.
+	options.FormatMajorVersion = pebble.FormatTableFormatV6
+	options.FS, options.Logger = d.store.dir.fs, pebbleLogger{d}
+	options.EventListener = &pebble.EventListener{
+		BackgroundError: func(err error) {
+			if !errors.Is(err, pebble.ErrCancelledCompaction) {
+				d.report(err)
+			}
+		},
+		DataCorruption: func(info pebble.DataCorruptionInfo) { _ = d.damaged(info.Details) },
+	}
+	d.openFailure.Store(nil)
+	d.opening.Store(true)
+	defer d.opening.Store(false)
+	defer recoverInto(&err)
+	if d.db, err = pebble.Open(d.store.dir.join(d.name), options); err != nil {
+		return err
+	}
+	if failure := d.openFailure.Load(); failure != nil {
+		return errors.Join(*failure, d.db.Close())
+	}
+	return nil
+}
+
+func (d *database) report(err error) {
+	if d.opening.Load() {
+		d.openFailure.CompareAndSwap(nil, &err)
+		return
+	}
+	_ = d.store.fail(err)
+}
+
+func (d *database) damageMark() string { return d.name + ".damaged" }
+
+// damaged leaves a mark, so that the next start drops this database.
+func (d *database) damaged(cause error) error {
+	if d.store.Err() == nil {
+		d.report(errors.Join(fmt.Errorf("damaged data, which the next start drops and restores: %w", cause), d.store.dir.write(d.damageMark(), nil)))
+	}
+	return d.store.Err()
+}
+
+// get returns a copy of the value, or nil.
+func (d *database) get(key []byte) ([]byte, error) {
+	if err := d.store.Err(); err != nil {
+		return nil, err
+	}
+	value, closer, err := d.db.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, d.store.fail(err)
+	}
+	value = append(make([]byte, 0, len(value)), value...)
+	return value, d.store.fail(closer.Close())
+}
+
+// scan visits keys in [lower, upper) until visit returns false. What visit is
+// given is valid only during the call.
+func (d *database) scan(lower, upper []byte, visit func(key, value []byte) bool) error {
+	if err := d.store.Err(); err != nil || slices.Compare(lower, upper) >= 0 {
+		return err
+	}
+	iter, err := d.db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: upper})
+	if err != nil {
+		return d.store.fail(err)
+	}
+	for ok := iter.First(); ok; ok = iter.Next() {
+		var value []byte
+		if value, err = iter.ValueAndErr(); err != nil || !visit(iter.Key(), value) {
+			break
+		}
+	}
+	return d.store.fail(errors.Join(err, iter.Close()))
+}
+
+// write commits what fill adds to a batch. Adding to a plain batch cannot fail.
+func (d *database) write(options *pebble.WriteOptions, fill func(batch)) error {
+	if err := d.store.Err(); err != nil {
+		return err
+	}
+	b := d.db.NewBatch()
+	fill(batch{b})
+	return d.store.fail(commit(b, options))
+}
+
+func commit(b *pebble.Batch, options *pebble.WriteOptions) (err error) {
+	defer recoverInto(&err) // Pebble panics when it cannot write its log.
+	if err := b.Commit(options); err != nil {
+		return err
+	}
+	return b.Close()
+}
+
+func recoverInto(err *error) {
+	switch cause := recover().(type) {
+	case nil:
+	case error:
+		*err = cause
+	default:
+		*err = fmt.Errorf("%v", cause)
+	}
+}
+
+// close gives up on a database that a failure has left stuck.
+func (d *database) close() error {
+	if d == nil {
+		return nil
+	}
+	closed := make(chan error, 1)
+	go func() {
+		var err error
+		defer func() { closed <- err }()
+		defer recoverInto(&err)
+		err = d.db.Close()
+	}()
+	select {
+	case err := <-closed:
+		return err
+	case <-d.store.failed:
+	}
+	select {
+	case <-closed:
+	case <-time.After(2 * time.Second):
+	}
+	return nil
+}
+
+type batch struct{ b *pebble.Batch }
+
+func (b batch) set(key, value []byte)           { _ = b.b.Set(key, value, nil) }
+func (b batch) delete(key []byte)               { _ = b.b.Delete(key, nil) }
+func (b batch) deleteRange(lower, upper []byte) { _ = b.b.DeleteRange(lower, upper, nil) }
+
+// pebbleLogger turns what Pebble would exit for into a failure of the store.
+type pebbleLogger struct{ d *database }
+
+func (pebbleLogger) Infof(string, ...any) {}
+
+func (l pebbleLogger) Errorf(format string, args ...any) {
+	l.d.log.Warn("pebble: " + fmt.Sprintf(format, args...))
+}
+
+func (l pebbleLogger) Fatalf(format string, args ...any) {
+	for _, arg := range args {
+		if cause, ok := arg.(error); ok {
+			l.d.report(cause)
+			return
+		}
+	}
+	l.d.report(fmt.Errorf(format, args...))
+}

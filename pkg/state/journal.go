@@ -1,0 +1,100 @@
+package state
+
+import (
+	"encoding/binary"
+	"math"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/chatprocessor/chat-processor/internal/codec"
+	"github.com/chatprocessor/chat-processor/internal/record"
+	"github.com/chatprocessor/chat-processor/internal/step"
+)
+
+// instanceScope stands in place of a partition for what belongs to the instance.
+const instanceScope = math.MaxInt32
+
+// CallKey names a call by its place, never by its content, so an edited prompt
+// does not make a paid-for result look new.
+type CallKey struct {
+	Partition int32
+	// Scope stands for the group and its topics' ids.
+	Scope  record.Hash
+	Offset int64
+	Step   string
+}
+
+func (k CallKey) encode() []byte {
+	return append(binary.BigEndian.AppendUint64(append(prefix(k.Partition), k.Scope[:]...), uint64(k.Offset)), k.Step...)
+}
+
+// Outcome is a call's result in the journal.
+type Outcome struct {
+	Key    CallKey
+	Result *step.Result
+}
+
+// Record returns once the outcomes are synced to disk.
+func (s *Store) Record(outcomes []Outcome) error {
+	return s.journal.write(pebble.Sync, func(b batch) {
+		for _, outcome := range outcomes {
+			b.set(outcome.Key.encode(), codec.Encode(outcome.Result))
+		}
+	})
+}
+
+// Forget removes outcomes that are committed or stale. If a crash undoes that,
+// the next restore removes them again.
+func (s *Store) Forget(keys []CallKey) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	return s.journal.write(pebble.NoSync, func(b batch) {
+		for _, key := range keys {
+			b.delete(key.encode())
+		}
+	})
+}
+
+// ForgetPartition removes all of a partition's outcomes.
+func (s *Store) ForgetPartition(partition int32) error {
+	return s.journal.write(pebble.NoSync, func(b batch) { b.deleteRange(prefix(partition), prefix(partition+1)) })
+}
+
+// Recorded returns a partition's outcomes, in every scope.
+func (s *Store) Recorded(partition int32) ([]Outcome, error) {
+	const scopeEnd = prefixLength + len(record.Hash{})
+	var outcomes []Outcome
+	var damage error
+	err := s.journal.scan(prefix(partition), prefix(partition+1), func(key, value []byte) bool {
+		outcome := Outcome{Key: CallKey{
+			Partition: partition, Scope: record.Hash(key[prefixLength:scopeEnd]),
+			Offset: trailingOffset(key[:scopeEnd+8]), Step: string(key[scopeEnd+8:]),
+		}}
+		outcome.Result, damage = codec.Decode[step.Result](value)
+		outcomes = append(outcomes, outcome)
+		return damage == nil
+	})
+	if damage != nil {
+		return nil, s.journal.damaged(damage)
+	}
+	return outcomes, err
+}
+
+// ToolFailures returns the instance's counts of consecutive failures by tool.
+func (s *Store) ToolFailures() (map[string]int, error) {
+	data, err := s.journal.get(prefix(instanceScope))
+	if data == nil || err != nil {
+		return map[string]int{}, err
+	}
+	counts, err := codec.Decode[map[string]int](data)
+	if err != nil {
+		return nil, s.journal.damaged(err)
+	}
+	return *counts, nil
+}
+
+// SetToolFailures replaces those counts.
+func (s *Store) SetToolFailures(counts map[string]int) error {
+	return s.journal.write(pebble.Sync, func(b batch) { b.set(prefix(instanceScope), codec.Encode(&counts)) })
+}

@@ -1,0 +1,145 @@
+package state
+
+import (
+	"fmt"
+
+	"github.com/chatprocessor/chat-processor/internal/record"
+)
+
+// Partition is one partition's state as its owner sees it: the changes that are
+// not yet in Pebble, over Pebble. A change is first open, then taken by a
+// transaction, then committed, then applied. It is for one goroutine.
+type Partition struct {
+	store     *Store
+	id        int32
+	pieceSize int
+	// pieced is set once any value may have further pieces, which writes must then look for.
+	pieced bool
+
+	overlay map[string]overlaid
+	open    []record.Change
+	// written and applied count changes, so that applying an old one leaves a newer one overlaid.
+	written, applied uint64
+	openBytes        int
+
+	// nextExpiry is at or before the first expiry row in Pebble, and firstRequest likewise.
+	nextExpiry   string
+	firstRequest int64
+}
+
+type overlaid struct {
+	value  []byte
+	number uint64
+}
+
+// Partition opens the local copy. Values are split into pieces of pieceSize bytes.
+func (s *Store) Partition(id int32, pieceSize int) (*Partition, error) {
+	p := &Partition{store: s, id: id, pieceSize: pieceSize, overlay: map[string]overlaid{}, nextExpiry: string(record.KindExpiry)}
+	err := p.scanKind(record.KindPiece, "", func(_, _ []byte) bool {
+		p.pieced = true
+		return false
+	})
+	return p, err
+}
+
+// Get returns nil when there is no value. The caller must not change the result.
+func (p *Partition) Get(key string) ([]byte, error) {
+	stored, err := p.stored(key)
+	if stored == nil || err != nil {
+		return nil, err
+	}
+	value, err := record.Join(key, stored, p.stored)
+	if err != nil {
+		return nil, p.Damaged(fmt.Errorf("row %q: %w", key, err))
+	}
+	return value, nil
+}
+
+// Damaged reports a row that is missing or cannot be decoded, and returns the store's failure.
+func (p *Partition) Damaged(cause error) error {
+	return p.store.rows.damaged(fmt.Errorf("partition %d: %w", p.id, cause))
+}
+
+func (p *Partition) stored(key string) ([]byte, error) {
+	if change, ok := p.overlay[key]; ok {
+		return change.value, nil
+	}
+	return p.store.rows.get(append(prefix(p.id), key...))
+}
+
+// Put sets a value. A failure of the disk shows in the store's Err.
+func (p *Partition) Put(key string, value []byte) {
+	changes := record.Split(key, value, p.pieceSize)
+	p.deletePieces(key, len(changes))
+	p.pieced = p.pieced || len(changes) > 1
+	for _, change := range changes {
+		p.write(change)
+	}
+}
+
+// Delete removes a value. A failure of the disk shows in the store's Err.
+func (p *Partition) Delete(key string) {
+	p.deletePieces(key, 1)
+	p.write(record.Change{Key: key})
+}
+
+func (p *Partition) deletePieces(key string, from int) {
+	if !p.pieced {
+		return
+	}
+	stored, err := p.stored(key)
+	if stored == nil || err != nil {
+		return
+	}
+	_, further, err := record.FirstPiece(stored)
+	if err != nil {
+		_ = p.Damaged(err)
+	}
+	for i := from; i <= further; i++ {
+		p.write(record.Change{Key: record.PieceKey(key, i)})
+	}
+}
+
+func (p *Partition) write(change record.Change) {
+	p.written++
+	p.overlay[change.Key] = overlaid{value: change.Value, number: p.written}
+	p.open = append(p.open, change)
+	p.openBytes += change.Size()
+}
+
+// OpenBytes is the size of the changes that Take would return.
+func (p *Partition) OpenBytes() int { return p.openBytes }
+
+// Take returns the open changes, in order, for a transaction.
+func (p *Partition) Take() []record.Change {
+	changes := p.open
+	p.open, p.openBytes = make([]record.Change, 0, min(len(changes), 4096)), 0
+	return changes
+}
+
+// Applied is told of each list of taken changes, in order, once Store.Apply has it.
+func (p *Partition) Applied(changes []record.Change) {
+	p.applied += uint64(len(changes))
+	for _, change := range changes {
+		if current, ok := p.overlay[change.Key]; ok && current.number <= p.applied {
+			delete(p.overlay, change.Key)
+		}
+		if change.Key[0] == record.KindExpiry && change.Value != nil {
+			p.nextExpiry = min(p.nextExpiry, change.Key)
+		}
+	}
+}
+
+// deleted reports whether a row that Pebble still has is already removed.
+func (p *Partition) deleted(key string) bool {
+	change, ok := p.overlay[key]
+	return ok && change.value == nil
+}
+
+// scanKind visits Pebble's rows of one kind, from a changelog key on.
+func (p *Partition) scanKind(kind byte, from string, visit func(key, value []byte) bool) error {
+	lower := append(prefix(p.id), max(from, string(kind))...)
+	return p.store.rows.scan(lower, kindPrefix(p.id, kind+1), func(key, value []byte) bool {
+		return visit(key[prefixLength:], value)
+	})
+}

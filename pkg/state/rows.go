@@ -1,0 +1,154 @@
+package state
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/chatprocessor/chat-processor/internal/codec"
+	"github.com/chatprocessor/chat-processor/internal/record"
+)
+
+// A local key is a partition number and a changelog key, or one of these kinds,
+// which exist only here.
+const (
+	// kindPosition is the Position.
+	kindPosition = 'P'
+	// kindLane + lane + offset lists a lane's requests. The value is the key hash.
+	kindLane = 'L'
+	// kindQueue + key hash + offset lists a key's requests. The value is the lane.
+	kindQueue = 'Q'
+)
+
+const prefixLength = 4
+
+// Position says how much of which changelog the local copy of a partition holds.
+type Position struct {
+	ChangelogID [16]byte `cbor:"1,keyasint"`
+	// Next is the next changelog offset to read.
+	Next int64 `cbor:"2,keyasint"`
+	// Genesis is the offset of the genesis record, or -1.
+	Genesis int64 `cbor:"3,keyasint"`
+	// AsOf is a time before which the copy has missed no tombstone.
+	AsOf time.Time `cbor:"4,keyasint"`
+}
+
+func prefix(partition int32) []byte {
+	return binary.BigEndian.AppendUint32(make([]byte, 0, 64), uint32(partition))
+}
+
+func kindPrefix(partition int32, kind byte) []byte { return append(prefix(partition), kind) }
+
+func laneKey(prefix []byte, lane record.Lane, offset int64) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(append(prefix, kindLane), uint32(lane)), uint64(offset))
+}
+
+func queueKey(prefix []byte, key record.Hash, offset int64) []byte {
+	return binary.BigEndian.AppendUint64(append(append(prefix, kindQueue), key[:]...), uint64(offset))
+}
+
+func trailingOffset(key []byte) int64 { return int64(binary.BigEndian.Uint64(key[len(key)-8:])) }
+
+// Position returns nil for a partition of which there is no copy.
+func (s *Store) Position(partition int32) (*Position, error) {
+	value, err := s.rows.get(kindPrefix(partition, kindPosition))
+	if value == nil || err != nil {
+		return nil, err
+	}
+	position, err := codec.Decode[Position](value)
+	if err != nil {
+		return nil, s.rows.damaged(err)
+	}
+	return position, nil
+}
+
+// Apply adds committed changes and their position to the local copy, atomically.
+func (s *Store) Apply(partition int32, changes []record.Change, position Position) error {
+	fleeting := fleetingRequests(changes)
+	return s.rows.write(pebble.NoSync, func(b batch) {
+		scratch := prefix(partition)
+		for _, change := range changes {
+			if offset, ok := requestOffset(change.Key); ok && fleeting[offset] {
+				continue
+			}
+			key := append(scratch, change.Key...)
+			slot, isRequest := record.ParseRequestKey(key[prefixLength:])
+			if change.Value == nil {
+				b.delete(key)
+			} else {
+				b.set(key, change.Value)
+			}
+			if isRequest {
+				index(b, scratch, slot, change.Value != nil)
+			}
+		}
+		b.set(append(scratch, kindPosition), codec.Encode(&position))
+	})
+}
+
+func index(b batch, scratch []byte, slot record.Slot, live bool) {
+	if live {
+		b.set(laneKey(scratch, slot.Lane, slot.Offset), slot.Key[:])
+	} else {
+		b.delete(laneKey(scratch, slot.Lane, slot.Offset))
+	}
+	if !slot.Keyed() {
+		return
+	}
+	if live {
+		var lane [4]byte
+		binary.BigEndian.PutUint32(lane[:], uint32(slot.Lane))
+		b.set(queueKey(scratch, slot.Key, slot.Offset), lane[:])
+	} else {
+		b.delete(queueKey(scratch, slot.Key, slot.Offset))
+	}
+}
+
+// fleetingRequests finds the requests that both begin and end within changes.
+// Their rows need never reach Pebble, which spares it most of its work.
+func fleetingRequests(changes []record.Change) map[int64]bool {
+	ended := make(map[int64]bool, len(changes)/8)
+	for _, change := range changes {
+		offset, ok := requestOffset(change.Key)
+		if !ok || change.Key[0] != record.KindRequest {
+			continue
+		}
+		if _, begun := ended[offset]; begun || change.Value != nil {
+			ended[offset] = change.Value == nil
+		}
+	}
+	return ended
+}
+
+// requestOffset returns the offset in the key of a row that ends with its request.
+func requestOffset(key string) (int64, bool) {
+	if len(key) < 9 || key[0] != record.KindRequest && key[0] != record.KindRun && key[0] != record.KindTranscript {
+		return 0, false
+	}
+	return int64(binary.BigEndian.Uint64([]byte(key[1:9]))), true
+}
+
+// Drop removes the local copy of a partition. Its journal entries stay.
+func (s *Store) Drop(partition int32) error {
+	return s.rows.write(pebble.NoSync, func(b batch) { b.deleteRange(prefix(partition), prefix(partition+1)) })
+}
+
+// Partitions lists the partitions that have a local copy or journal entries, possibly twice.
+func (s *Store) Partitions() ([]int32, error) {
+	var partitions []int32
+	for _, d := range []*database{s.rows, s.journal} {
+		for next, found := int32(0), true; found; {
+			found = false
+			err := d.scan(prefix(next), prefix(instanceScope), func(key, _ []byte) bool {
+				partition := int32(binary.BigEndian.Uint32(key))
+				partitions, next, found = append(partitions, partition), partition+1, true
+				return false
+			})
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
+	return partitions, nil
+}
