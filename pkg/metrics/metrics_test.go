@@ -118,7 +118,7 @@ func TestConfiguredSeriesStartAtZero(t *testing.T) {
 		"model_call_duration_seconds main", "tokens_total input small", "tokens_total output small", "cost_total small",
 		"calls_in_flight main", "calls_replayed_total", "routing_decision_duration_seconds auto", "tool_calls_total error lookup",
 		"inbox_requests", "inbox_oldest_age_seconds", "duplicates_total", "dead_letters_total retry_exhausted",
-		"commit_duration_seconds", "restore_duration_seconds", "ready",
+		"dead_letters_total not_json", "commit_duration_seconds", "restore_duration_seconds", "ready",
 	} {
 		want[name] = 0
 	}

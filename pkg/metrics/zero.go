@@ -25,7 +25,12 @@ func (w *work) startAtZero(cfg *config.Config) {
 		w.failures.WithLabelValues(string(reason))
 		w.deadLetters.WithLabelValues(string(reason))
 	}
-	w.deadLetters.WithLabelValues("id_conflict")
+	for _, reason := range []string{
+		"null_value", "not_json", "invalid_utf8", "too_large", "too_deep", "wrong_type", "invalid_event",
+		"id_conflict", "unexpected_tool_response",
+	} {
+		w.deadLetters.WithLabelValues(reason)
+	}
 	for _, connection := range cfg.Connections {
 		w.connectionAtZero(connection.Name, attemptFailures)
 	}

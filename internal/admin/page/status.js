@@ -34,7 +34,7 @@ function notices(status) {
 function tile(status, { title, figure, note, series, format, tone = '' }) {
   const values = status.slots.map(series);
   const places = Math.max(values.length, recentSeconds / status.slot_seconds);
-  const range = `peak ${format(Math.max(0, ...values))} in ${Math.round((places * status.slot_seconds) / 60)} min`;
+  const range = `last ${Math.round((places * status.slot_seconds) / 60)} min · peak ${format(Math.max(0, ...values))}`;
   return element('section', `card tile ${tone}`,
     element('h3', '', title), element('small', 'range', range),
     element('p', 'figure', element('strong', '', figure), element('small', '', note)),
