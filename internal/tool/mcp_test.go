@@ -100,6 +100,7 @@ func awaitTool(t *testing.T, r *Runner, name string) {
 }
 
 func TestMCPTransports(t *testing.T) {
+	t.Parallel()
 	overHTTP := func(options mcp.StreamableHTTPOptions) func(*testing.T) config.MCPServer {
 		return func(t *testing.T) config.MCPServer {
 			mux := http.NewServeMux()
@@ -172,6 +173,7 @@ func startFlaky(t *testing.T) (*flakyServer, *Runner) {
 }
 
 func TestMCPServerFailsThenRestartsAndForgetsTheSession(t *testing.T) {
+	t.Parallel()
 	f, r := startFlaky(t)
 	f.fault.Store(new(say(503, "")))
 	check(t, run(r, "s", "echo", "", time.Minute), failure(errorHTTPStatus, "503"))
@@ -186,6 +188,7 @@ func TestMCPServerFailsThenRestartsAndForgetsTheSession(t *testing.T) {
 }
 
 func TestBadMCPResponseFailsOneCallAndIsNotRepeated(t *testing.T) {
+	t.Parallel()
 	stream := func(events string) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", eventStream)
@@ -221,6 +224,7 @@ func TestBadMCPResponseFailsOneCallAndIsNotRepeated(t *testing.T) {
 }
 
 func TestMCPServerThatStartsLateIsFound(t *testing.T) {
+	t.Parallel()
 	f := &flakyServer{}
 	f.handler.Store(new(say(503, "")))
 	r := startMCP(t, config.MCPServer{URL: listen(t, f.serve).URL})

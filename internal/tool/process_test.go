@@ -55,6 +55,7 @@ func TestStdioServerGetsNoKeysAndIsRestarted(t *testing.T) {
 }
 
 func TestStdioServerAndItsChildrenEndWithTheProcessor(t *testing.T) {
+	t.Parallel()
 	for name, launch := range map[string]func(*testing.T, string) (end func()){
 		"stop": func(t *testing.T, pipe string) func() { return startMCP(t, stubbornServer(pipe)).Close },
 		"SIGKILL": func(t *testing.T, pipe string) func() {
@@ -126,6 +127,7 @@ func everythingOverHTTP(t *testing.T, program, port string) (listening string, s
 }
 
 func TestServerEverything(t *testing.T) {
+	t.Parallel()
 	program, err := exec.LookPath("mcp-server-everything")
 	if err != nil {
 		t.Skip("mcp-server-everything is not on PATH: npm install -g @modelcontextprotocol/server-everything")
@@ -154,4 +156,15 @@ func TestServerEverything(t *testing.T) {
 		everythingOverHTTP(t, program, port)
 		exercise(t, r)
 	})
+}
+
+func TestCallsTimeOutWhenAServerStopsReading(t *testing.T) {
+	t.Parallel()
+	server := stdioSample()
+	// The filter passes the start-up messages on, and then holds the pipe without reading it.
+	server.Command = []string{"sh", "-c", `{ while read -r line; do printf '%s\n' "$line"; case $line in *'"echo"'*) sleep 60;; esac; done; } | "$0"`, os.Args[0]}
+	r := startMCP(t, server)
+	check(t, run(r, "s", "echo", "", time.Minute), value("{}"))
+	check(t, run(r, "s", "echo", `{"x":"`+strings.Repeat("x", 1<<18)+`"}`, 3*briefly), unknown(errorTimeout))
+	check(t, run(r, "s", "echo", "", briefly), failure(errorUnavailable, ""))
 }
