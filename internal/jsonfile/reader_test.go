@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -74,6 +75,16 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestFlinkReviews(t *testing.T) {
+	data, err := os.ReadFile("../../../shared/data/flink-agents/reviews.jsonl")
+	if err != nil {
+		t.Skip("../shared is absent")
+	}
+	if objects, _, err := readAll(bytes.NewReader(data)); err != nil || len(objects) != 3163 {
+		t.Errorf("read %d reviews: %v", len(objects), err)
 	}
 }
 
