@@ -11,6 +11,8 @@ import (
 	"io"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/chatprocessor/chat-processor/internal/textfile"
 )
 
@@ -127,6 +129,9 @@ func (r *Reader) readObject() (Object, error) {
 	start := r.line
 	object := framer{text: append(make([]byte, 0, 256), '{'), depth: 1, last: '{'}
 	for object.depth > 0 {
+		if object.inString && !object.escaped {
+			object.text = r.appendPlainText(object.text)
+		}
 		c, err := r.in.ReadByte()
 		if errors.Is(err, io.EOF) {
 			return Object{}, &SyntaxError{start, "the input ends inside the object that starts here"}
@@ -142,10 +147,24 @@ func (r *Reader) readObject() (Object, error) {
 	if !utf8.Valid(object.text) {
 		return Object{}, &SyntaxError{start, notUTF8}
 	}
-	if !json.Valid(object.text) {
+	if !jsontext.Value(object.text).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) {
 		return Object{}, &SyntaxError{start, "the object that starts here is not valid JSON" + hint(object.text)}
 	}
 	return Object{Line: start, JSON: object.text}, nil
+}
+
+// appendPlainText moves the buffered part of a string, up to a byte that the framer has to see.
+func (r *Reader) appendPlainText(text []byte) []byte {
+	const window = 512 // Bounds the search when the text is full of escapes.
+	plain, _ := r.in.Peek(min(r.in.Buffered(), window, MaxObjectBytes-len(text)))
+	for _, special := range []byte("\"\\\n\r") {
+		if at := bytes.IndexByte(plain, special); at >= 0 {
+			plain = plain[:at]
+		}
+	}
+	text = append(text, plain...)
+	_, _ = r.in.Discard(len(plain)) // Neither Peek nor Discard can fail on buffered bytes.
+	return text
 }
 
 func (r *Reader) elsewhere(start int) string {
