@@ -1,0 +1,132 @@
+package operator_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/chatprocessor/chat-processor/internal/testkit"
+	"github.com/chatprocessor/chat-processor/pkg/events"
+	"github.com/chatprocessor/chat-processor/pkg/model"
+)
+
+func withConnection(settings string) string {
+	return strings.Replace(testkit.Basic, "provider: test", "provider: test, "+settings, 1)
+}
+
+func TestTenMinuteOutageWithTenThousandQueued(t *testing.T) {
+	simulate(t, 4, func(t *testing.T, c *testkit.Cluster) {
+		const concurrency, perMinute = 256, 6000
+		var inFlight atomic.Int32
+		recovery := time.Now().Add(10 * time.Minute)
+		m := &testkit.Model{Answer: func(ctx context.Context, call testkit.Call) (*model.Reply, error) {
+			if inFlight.Add(1) > concurrency {
+				t.Error("more calls in flight than max_concurrency")
+			}
+			defer inFlight.Add(-1)
+			if call.At.Before(recovery) {
+				return nil, testkit.ServerError()
+			}
+			return testkit.SayAfter(ctx, time.Second, "ok")
+		}}
+		c.SendMany("r", 10_000, 10_000)
+		a := c.Start(c.Config(withConnection(fmt.Sprint("requests_per_minute: ", perMinute))), m)
+		time.Sleep(9 * time.Minute)
+		equal(t, "whether the breaker is open", a.Snapshot().Connections[0].BreakerOpen, true)
+		equal(t, "inbox", a.Metric("inbox_requests"), 10_000)
+		time.Sleep(3 * time.Minute)
+		settled(t, c, 10_000)
+		calls := m.Calls()
+		for i := perMinute; i < len(calls); i++ {
+			if calls[i].At.Sub(calls[i-perMinute].At) < time.Minute {
+				t.Fatalf("calls %d to %d fell within one minute", i-perMinute, i)
+			}
+		}
+	})
+}
+
+func TestFiveHopelessRequestsFailAndHoldNobodyUp(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		m := &testkit.Model{Answer: func(_ context.Context, call testkit.Call) (*model.Reply, error) {
+			if strings.HasPrefix(call.Text, "bad") {
+				return nil, testkit.ServerError()
+			}
+			return testkit.Say("ok"), nil
+		}}
+		c.Start(c.Config(testkit.Basic+"max_retries: 6"), m)
+		for i := range 5 {
+			c.Send("", fmt.Sprint("bad", i))
+		}
+		awaitCalls(t, m, 25)
+		c.SendMany("good", 100, 10)
+		time.Sleep(100 * time.Millisecond)
+		equal(t, "responses while the five back off", len(c.Read(testkit.Responses)), 100)
+		equal(t, "reason", c.Responses(105)[104].Failure.Reason, events.ReasonRetryExhausted)
+		equal(t, "calls", len(m.Calls()), 100+5*7)
+	})
+}
+
+func TestFullInboxStillTakesToolResponses(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		up := looking(1, `{}`)
+		m := &testkit.Model{Answer: func(ctx context.Context, call testkit.Call) (*model.Reply, error) {
+			if call.Model == "down" {
+				return nil, testkit.ServerError()
+			}
+			return up.Answer(ctx, call)
+		}}
+		cfg := c.Config(`
+chat_model_connections: [{name: a, provider: test, max_concurrency: 16}, {name: b, provider: test}]
+chat_model_setups: [{name: chat, connection: a, model: down}, {name: agent, connection: b, model: m, tools: [look]}]
+tools: [{name: look, description: Look., parameters: {type: object}}]`)
+		cfg.State.MaxInboxBytes = 100_000
+		a := c.Start(cfg, m)
+		c.Produce(c.Record("agent", testkit.Request("r", "agent", "hi")))
+		round := toolRequest(t, c, 1)
+		c.SendMany("flood", 5000, 5000)
+		time.Sleep(time.Minute)
+		partition := a.Snapshot().Partitions[0]
+		if partition.InboxBytes > 101_000 || partition.Active > 100 || partition.Lag < 4000 {
+			t.Errorf("the backlog is not held back: %+v", partition)
+		}
+		answer(c, 0, round, 0, "got in")
+		equal(t, "result", c.Responses(1)[0].Answer.Content, "got in")
+	})
+}
+
+func TestDailyBudgetSurvivesARestart(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		// Each call costs 1, and the simulated day has just begun.
+		yaml := strings.Replace(withConnection("daily_budget: 3, max_concurrency: 1"), "model: m", "model: m, price: {input: 100000, output: 0}", 1)
+		m := &testkit.Model{}
+		a := c.Start(c.Config(yaml), m)
+		c.SendMany("r", 5, 5)
+		settled(t, c, 3)
+		a.Stop()
+		equal(t, "cost_total", a.Metric("cost_total"), 3)
+		b := c.Start(c.Config(yaml), m)
+		settled(t, c, 3)
+		b.Stop()
+		time.Sleep(24*time.Hour - 3*time.Minute)
+		c.Start(c.Config(yaml), m)
+		settled(t, c, 5)
+		equal(t, "day of the fourth call", m.Calls()[3].At.UTC().Day(), 2)
+	})
+}
+
+func TestFloodIsShedByAgeWithNoCall(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		m := slow(time.Minute)
+		c.Start(c.Config(withConnection("max_concurrency: 1")+"max_request_age: 10s"), m)
+		c.SendMany("r", 300, 30)
+		time.Sleep(20 * time.Second)
+		for _, response := range c.Responses(290) {
+			equal(t, "reason", response.Failure.Reason, events.ReasonExpired)
+		}
+		c.Responses(300)
+		equal(t, "calls", len(m.Calls()), 1)
+	})
+}

@@ -1,0 +1,225 @@
+package operator_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/chatprocessor/chat-processor/internal/codec"
+	"github.com/chatprocessor/chat-processor/internal/record"
+	"github.com/chatprocessor/chat-processor/internal/testkit"
+	"github.com/chatprocessor/chat-processor/pkg/state"
+)
+
+func refused(t *testing.T, instance *testkit.Instance, cause string) {
+	t.Helper()
+	if err := instance.Wait(); err == nil || !strings.Contains(err.Error(), cause) {
+		t.Errorf("the operator ended with %v, want a refusal that says %q", err, cause)
+	}
+}
+
+func deleteTopics(t *testing.T, c *testkit.Cluster, topics ...string) {
+	t.Helper()
+	deleted, err := c.Admin.DeleteTopics(t.Context(), topics...)
+	must(t, errors.Join(err, deleted.Error()))
+	c.Client.PurgeTopicsFromClient(topics...)
+	for _, topic := range topics {
+		c.Forget(topic)
+	}
+}
+
+func recreateRequests(t *testing.T, c *testkit.Cluster) {
+	t.Helper()
+	deleteTopics(t, c, testkit.Requests)
+	_, err := c.Admin.CreateTopic(t.Context(), 1, 1, nil, testkit.Requests)
+	must(t, err)
+}
+
+func deleteRecords(t *testing.T, c *testkit.Cluster, topic string, below int64) {
+	t.Helper()
+	deleted, err := c.Admin.DeleteRecords(t.Context(), kadm.Offsets{topic: {0: {Topic: topic, At: below}}})
+	must(t, errors.Join(err, deleted.Error()))
+}
+
+// answerOne leaves a stopped group that has answered the request r.
+func answerOne(c *testkit.Cluster, m *testkit.Model) *testkit.Instance {
+	a := c.Start(c.Config(testkit.Basic), m)
+	c.Send("k", "r")
+	c.Responses(1)
+	a.Stop()
+	return a
+}
+
+func TestOldStateIsNotAppliedToRecreatedTopics(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		m := &testkit.Model{}
+		a := answerOne(c, m)
+		deleteTopics(t, c, testkit.Changelog, testkit.History, testkit.Responses)
+		recreateRequests(t, c)
+		c.Start(c.Config(testkit.Basic), m, testkit.OnDisk(a.Disk))
+		c.Send("k", "r")
+		settled(t, c, 1)
+		equal(t, "calls", m.Count("r"), 2)
+	})
+}
+
+func TestStateThatCannotBeTrustedIsRefused(t *testing.T) {
+	for name, test := range map[string]struct {
+		harm          func(*testing.T, *testkit.Cluster)
+		config, cause string
+	}{
+		"requests recreated":  {harm: recreateRequests, cause: "deleted and created again"},
+		"changelog recreated": {harm: func(t *testing.T, c *testkit.Cluster) { deleteTopics(t, c, testkit.Changelog) }, cause: "has lost records"},
+		"changelog trimmed":   {harm: func(t *testing.T, c *testkit.Cluster) { deleteRecords(t, c, testkit.Changelog, 4) }, cause: "has lost records"},
+		"another group's changelog": {
+			config: "kafka: {group: other, topics: {changelog: chat-processor-changelog}}", cause: `belongs to group "chat-processor"`,
+		},
+		"a stranger's record": {cause: "no processor wrote", harm: func(_ *testing.T, c *testkit.Cluster) {
+			c.Produce(&kgo.Record{Topic: testkit.Changelog, Key: []byte("hello"), Value: []byte("world")})
+		}},
+		"unknown group to follow": {config: `kafka: {group: next, start_offset: "group:typo"}`, cause: "has no offsets"},
+	} {
+		for _, keepDisk := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, " disk=", keepDisk), func(t *testing.T) {
+				simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+					m := &testkit.Model{}
+					disk := testkit.OnDisk(answerOne(c, m).Disk)
+					if test.harm != nil {
+						test.harm(t, c)
+					}
+					if keepDisk {
+						refused(t, c.Start(c.Config(testkit.Basic+test.config), m, disk), test.cause)
+					} else {
+						refused(t, c.Start(c.Config(testkit.Basic+test.config), m), test.cause)
+					}
+					equal(t, "calls", len(m.Calls()), 1)
+				})
+			})
+		}
+	}
+}
+
+func TestNewerChangelogIsRefusedUntouched(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		answerOne(c, &testkit.Model{})
+		newer := record.Split("m", codec.Encode(&record.Identity{Format: record.Format + 1}), 1024)[0]
+		c.Produce(&kgo.Record{Topic: testkit.Changelog, Key: []byte(newer.Key), Value: newer.Value})
+		before := len(c.Read(testkit.Changelog))
+		refused(t, c.Start(c.Config(testkit.Basic), nil), fmt.Sprint("has state format ", record.Format+1))
+		equal(t, "changelog records", len(c.Read(testkit.Changelog)), before)
+	})
+}
+
+func TestTopicRecreatedUnderARunningOperator(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		a := c.Start(c.Config(testkit.Basic), &testkit.Model{})
+		a.AwaitPartitions(1)
+		recreateRequests(t, c)
+		refused(t, a, "deleted and created again")
+	})
+}
+
+func TestNewGroupStartsWhereItIsTold(t *testing.T) {
+	for start, want := range map[string]int{"earliest": 3, "latest": 1, "group:chat-processor": 2} {
+		t.Run(start, func(t *testing.T) {
+			simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+				answerOne(c, &testkit.Model{})
+				c.Send("k", "unread")
+				m := &testkit.Model{}
+				c.Start(c.Config(testkit.Basic+fmt.Sprintf("kafka: {group: next, start_offset: %q}", start)), m).AwaitPartitions(1)
+				c.Send("k", "new")
+				settled(t, c, 1+want)
+				equal(t, "calls", len(m.Calls()), want)
+			})
+		})
+	}
+}
+
+func TestNewGroupDoesNotFollowAnUndrainedOne(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		const follow = testkit.Basic + `kafka: {group: next, start_offset: "group:chat-processor"}`
+		m := failing(1)
+		a := c.Start(c.Config(testkit.Basic+"retry_wait_interval: 4m"), m)
+		c.Send("k", "r")
+		awaitCalls(t, m, 1)
+		refused(t, c.Start(c.Config(follow), m), "running members")
+		a.Stop()
+		refused(t, c.Start(c.Config(follow), m), "1 unfinished requests")
+	})
+}
+
+func TestOldDiskReturnsAfterItsTombstonesExpired(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		_, err := c.Admin.CreateTopic(t.Context(), 1, 1, map[string]*string{"cleanup.policy": new("compact"), "delete.retention.ms": new("3600000")}, testkit.Changelog)
+		must(t, err)
+		m := failing(1)
+		old := c.Start(c.Config(testkit.Basic), m)
+		c.SendMany("r", 5, 5)
+		awaitCalls(t, m, 5)
+		old.Stop()
+		b := c.Start(c.Config(testkit.Basic), m)
+		c.Responses(5)
+		c.Send("k", "last")
+		c.Responses(6)
+		b.Stop()
+		time.Sleep(2 * time.Hour)
+		c.Compact()
+		c.Forget(testkit.Changelog)
+		for _, kept := range c.Read(testkit.Changelog) {
+			if slot, ok := record.ParseRequestKey(kept.Key); ok && slot.Offset < 5 {
+				t.Fatal("the test needs the tombstones to be gone")
+			}
+		}
+		c.Start(c.Config(testkit.Basic), m, testkit.OnDisk(old.Disk)).AwaitPartitions(1)
+		settled(t, c, 6)
+	})
+}
+
+func TestRequestsDeletedBeforeTheyWereRead(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		m := &testkit.Model{}
+		answerOne(c, m)
+		c.SendMany("late", 5, 1)
+		deleteRecords(t, c, testkit.Requests, 4)
+		b := c.Start(c.Config(testkit.Basic), m)
+		settled(t, c, 3)
+		equal(t, "lost offsets", b.Metric("lost_offsets_total"), 3)
+		equal(t, "whether the gap is logged", strings.Contains(b.Log(), "deleted requests before they were read"), true)
+		equal(t, "verify", audit(t, c).OK(), false)
+	})
+}
+
+func TestEachInstanceKeepsOnlyWhatItOwns(t *testing.T) {
+	simulate(t, 4, func(t *testing.T, c *testkit.Cluster) {
+		m := slow(time.Second)
+		c.SendMany("r", 200, 20)
+		a := c.Start(c.Config(testkit.Basic), m)
+		a.AwaitPartitions(4)
+		b := c.Start(c.Config(testkit.Basic), m)
+		settled(t, c, 200)
+		for _, instance := range []*testkit.Instance{a, b} {
+			instance.AwaitPartitions(2)
+		}
+		owned := map[*testkit.Instance][]int32{}
+		for _, instance := range []*testkit.Instance{a, b} {
+			for _, partition := range instance.Snapshot().Partitions {
+				owned[instance] = append(owned[instance], partition.ID)
+			}
+			instance.Signal()
+		}
+		for instance, want := range owned {
+			instance.Stop()
+			store, err := state.Open("/state", instance.Disk, slog.New(slog.DiscardHandler))
+			must(t, err)
+			stored, err := store.Partitions()
+			must(t, errors.Join(err, store.Close()))
+			equal(t, "stored partitions", fmt.Sprint(stored), fmt.Sprint(want))
+		}
+	})
+}
