@@ -27,6 +27,10 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetArgs(args)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
+	root.InitDefaultCompletionCmd()
+	for _, command := range root.Commands() {
+		requireSubcommand(command)
+	}
 	ran := false
 	onRun(root, func() error {
 		ran = true
@@ -82,6 +86,17 @@ Exit 0: done. Exit 1: the work or the check failed. Exit 2: wrong usage or confi
 		a.versionCommand(),
 	)
 	return root
+}
+
+// requireSubcommand mends cobra's answer to a mistyped subcommand, which is help and exit 0.
+func requireSubcommand(command *cobra.Command) {
+	if command.Runnable() {
+		return
+	}
+	command.Args = cobra.NoArgs
+	command.RunE = func(cmd *cobra.Command, _ []string) error {
+		return usagef("%s needs a subcommand; '%s --help' lists them", cmd.Name(), cmd.CommandPath())
+	}
 }
 
 // onRun calls first before any command's work, which tells cobra's complaints about

@@ -21,8 +21,9 @@ import (
 
 const (
 	sweepInterval = 250 * time.Millisecond
-	// metadataAge is short so that topics which the processor has yet to create are soon found.
-	metadataAge = 250 * time.Millisecond
+	// discoveryWait bounds both the look-up of a topic that the processor has yet to create
+	// and a fetch, which a newly added partition has to wait out.
+	discoveryWait = 250 * time.Millisecond
 )
 
 // Ending is a way in which a request can end.
@@ -94,7 +95,10 @@ func follow(ctx context.Context, cfg config.Kafka, ended func(Outcome) error) (*
 		return nil, err
 	}
 	// Transaction markers are kept because positions would not reach a partition's end without them.
-	client, err := kgo.NewClient(append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.MetadataMinAge(metadataAge))...)
+	client, err := kgo.NewClient(append(opts,
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
+		kgo.MetadataMinAge(discoveryWait), kgo.FetchMaxWait(discoveryWait),
+	)...)
 	if err != nil {
 		return nil, err
 	}
@@ -124,6 +128,7 @@ func (f *follower) subscribe(ctx context.Context) error {
 	if _, err := f.admin.FetchOffsets(ctx, f.cfg.Group); errors.Is(err, kerr.GroupAuthorizationFailed) {
 		return kafka.Refuse("missing ACL: Describe on group %q, which waiting needs to tell a duplicate from a slow request", f.cfg.Group)
 	}
+	starts := map[string]map[int32]kgo.Offset{}
 	for _, topic := range f.outputs() {
 		ends, err := f.ends(ctx, topic)
 		switch {
@@ -133,10 +138,13 @@ func (f *follower) subscribe(ctx context.Context) error {
 			return readError(topic, err)
 		}
 		for at, end := range ends {
-			f.positions[at] = end
-			f.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{topic: {at.partition: kgo.NewOffset().At(end)}})
+			if starts[topic] == nil {
+				starts[topic] = map[int32]kgo.Offset{}
+			}
+			f.positions[at], starts[topic][at.partition] = end, kgo.NewOffset().At(end)
 		}
 	}
+	f.client.AddConsumePartitions(starts)
 	return nil
 }
 
