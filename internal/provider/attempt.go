@@ -50,6 +50,9 @@ func (a *Attempt) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, a.fail(err)
 	}
 	a.response = resp
+	if a.cancel != nil {
+		a.client.reusesStreams.Store(resp.Header.Get("Server") != "llama.cpp")
+	}
 	a.heard()
 	if resp.StatusCode/100 != 2 {
 		defer func() { _ = resp.Body.Close() }()
@@ -80,6 +83,7 @@ func (a *Attempt) decorate(req *http.Request) {
 	// net/http replays a body that it can get again: on a reused connection that
 	// breaks, given an Idempotency-Key, and on some HTTP/2 resets. The model may bill both.
 	req.GetBody = nil
+	req.Close = a.cancel != nil && !a.client.reusesStreams.Load()
 }
 
 func (a *Attempt) heard() {
@@ -112,13 +116,16 @@ func BrokeOff(reason string) *model.Failure {
 	return &model.Failure{Reason: events.ReasonResponseFailed, Transient: true, Detail: "the model stopped with " + reason}
 }
 
+// Key returns the configured API key that this attempt sends.
+func (a *Attempt) Key() string { return a.key }
+
 // Sent reports whether the HTTP send has started.
 func (a *Attempt) Sent() bool { return a.sent != nil }
 
 func (a *Attempt) classify(ctx context.Context, err error) *model.Failure {
 	failure := a.cause(ctx, err)
 	failure.Unsent = !a.Sent()
-	failure.Usage = a.Usage
+	failure.Usage = model.Usage{Input: max(a.Usage.Input, 0), Output: max(a.Usage.Output, 0)}
 	failure.Detail = shorten(redact(failure.Detail, a.secrets()))
 	if a.response != nil {
 		failure.HTTPStatus = a.response.StatusCode

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/chatprocessor/chat-processor/pkg/events"
@@ -36,6 +37,9 @@ type Client struct {
 	key       *keySource
 	keyHeader KeyHeader
 	headers   http.Header
+	// reusesStreams is set once the server is known not to be llama.cpp, which
+	// hangs up after a stream without saying so and would fail the next call.
+	reusesStreams atomic.Bool
 }
 
 // NewClient checks the connection and reads its key file. It does not use the network.
@@ -60,7 +64,7 @@ func NewClient(conn model.Connection, keyHeader KeyHeader) (*Client, error) {
 		c.headers.Set(name, value)
 	}
 	if c.transport == nil {
-		c.pool = newPool(cmp.Or(conn.MaxConcurrency, defaultConcurrency))
+		c.pool = newPool(cmp.Or(conn.MaxConcurrency, defaultConcurrency), strings.HasPrefix(conn.BaseURL, "http://"))
 		c.transport = c.pool
 	}
 	return c, nil
@@ -68,7 +72,13 @@ func NewClient(conn model.Connection, keyHeader KeyHeader) (*Client, error) {
 
 // newPool keeps a connection for every call in flight. With fewer, a busy
 // client closes and redials until it runs out of ports.
-func newPool(size int) *http.Transport {
+func newPool(size int, plain bool) *http.Transport {
+	// A call fails if the server drops an idle connection just as it is used, so
+	// the client drops it first: local servers wait 5 s, and load balancers 60 s.
+	idle := 50 * time.Second
+	if plain {
+		idle = 4 * time.Second
+	}
 	return &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		DialContext:            (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext,
@@ -77,7 +87,7 @@ func newPool(size int) *http.Transport {
 		ForceAttemptHTTP2:      true,
 		HTTP2:                  &http.HTTP2Config{SendPingTimeout: time.Minute},
 		MaxIdleConnsPerHost:    size,
-		IdleConnTimeout:        90 * time.Second,
+		IdleConnTimeout:        idle,
 		MaxResponseHeaderBytes: 1 << 20,
 	}
 }

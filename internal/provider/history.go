@@ -6,9 +6,6 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
-	"strings"
-
-	"github.com/tidwall/gjson"
 
 	"github.com/chatprocessor/chat-processor/pkg/model"
 )
@@ -86,27 +83,4 @@ func Parameters(tool model.Tool) json.RawMessage {
 		return json.RawMessage(`{"type":"object","properties":{}}`)
 	}
 	return tool.Parameters
-}
-
-// tidy makes a reply fit to store. Servers write no arguments at all for a tool
-// that needs none; in a whole reply that, and nothing else, is read as {}.
-func tidy(reply *model.Reply, tools []model.Tool) {
-	reply.Message.Role = model.RoleAssistant
-	reply.Usage = model.Usage{Input: max(reply.Usage.Input, 0), Output: max(reply.Usage.Output, 0)}
-	valid := func(texts ...*string) {
-		for _, text := range texts {
-			*text = strings.ToValidUTF8(*text, "\ufffd")
-		}
-	}
-	valid(&reply.Message.Content, &reply.Model)
-	for i := range reply.Message.ToolCalls {
-		call := &reply.Message.ToolCalls[i]
-		valid(&call.OriginalID, &call.Name, &call.Arguments)
-		needsNone := func(tool model.Tool) bool {
-			return tool.Name == call.Name && !gjson.GetBytes(tool.Parameters, "required.0").Exists()
-		}
-		if reply.Finish == model.FinishComplete && strings.TrimSpace(call.Arguments) == "" && slices.ContainsFunc(tools, needsNone) {
-			call.Arguments = "{}"
-		}
-	}
 }

@@ -58,7 +58,7 @@ func (s *keySource) reload() string {
 }
 
 func readKey(path string) (string, error) {
-	file, err := os.Open(path) //nolint:gosec // The operator names the file.
+	file, err := os.Open(path)
 	if err != nil {
 		return "", errors.Unwrap(err)
 	}

@@ -25,7 +25,12 @@ type client struct {
 // New is the model.Factory for Anthropic. BaseURL is the server's root. With no
 // key, the SDK looks for credentials, starting with ANTHROPIC_API_KEY.
 func New(conn model.Connection) (model.Provider, error) {
-	shared, err := provider.NewClient(conn, provider.KeyHeader{Name: "X-Api-Key"})
+	// The SDK sends the key as a bearer token. Other servers may know only the older header, so they get both.
+	keyHeader := provider.KeyHeader{Name: "X-Api-Key"}
+	if conn.BaseURL == "" || strings.HasPrefix(conn.BaseURL, "https://api.anthropic.com") {
+		keyHeader = provider.Bearer()
+	}
+	shared, err := provider.NewClient(conn, keyHeader)
 	if err != nil {
 		return nil, err
 	}
@@ -48,6 +53,9 @@ func (c *client) Chat(ctx context.Context, req *model.Request) (*model.Reply, er
 		}
 		// A middleware, because the SDK's HTTP client also fetches its access tokens.
 		options := []option.RequestOption{option.WithMiddleware(relay)}
+		if key := attempt.Key(); key != "" {
+			options = append(options, option.WithAPIKey(key))
+		}
 		if req.Temperature != nil {
 			options = append(options, option.WithHeader("Anthropic-Version", versionWithTemperature))
 		}

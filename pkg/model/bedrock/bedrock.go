@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	sdk "github.com/aws/aws-sdk-go-v2/service/bedrockruntime"
+	"github.com/aws/smithy-go/auth"
 	"github.com/aws/smithy-go/logging"
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -49,12 +50,19 @@ func New(conn model.Connection) (model.Provider, error) {
 			o.BaseEndpoint = &address
 		}
 		if shared.Key() != "" {
-			o.Credentials, o.BearerAuthTokenProvider, o.AuthSchemePreference = aws.AnonymousCredentials{}, nil, nil
+			o.AuthSchemeResolver = unsigned{}
 		} else {
 			o.Credentials = classified{loaded.Credentials}
 		}
 	})
 	return &client{Client: shared, sdk: service, stream: conn.Stream}, nil
+}
+
+// unsigned leaves authorization to the attempt, which adds the current API key.
+type unsigned struct{}
+
+func (unsigned) ResolveAuthSchemes(context.Context, *sdk.AuthResolverParameters) ([]*auth.Option, error) {
+	return []*auth.Option{{SchemeID: auth.SchemeIDAnonymous}}, nil
 }
 
 // classified tells a chain that found nothing from a request that the SDK refused.

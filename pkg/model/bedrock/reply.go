@@ -176,7 +176,7 @@ func (a *answer) reply(author, modelName string) (*model.Reply, error) {
 			}
 		}
 	}
-	reply.Message.Content = visible.String()
+	reply.Message.Content = provider.WithoutThinking(visible.String(), reply.Finish)
 	provider.KeepItems(&reply.Message, author, items)
 	return reply, nil
 }

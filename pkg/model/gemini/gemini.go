@@ -47,7 +47,7 @@ func New(conn model.Connection) (model.Provider, error) {
 	config := &genai.ClientConfig{APIKey: shared.Key(), HTTPClient: &http.Client{Transport: provider.Relay{}}}
 	version := versionSuffix.FindString(shared.BaseURL())
 	config.HTTPOptions.BaseURL = strings.TrimSuffix(shared.BaseURL(), version)
-	config.HTTPOptions.APIVersion = cmp.Or(conn.APIVersion, strings.TrimPrefix(version, "/"))
+	config.HTTPOptions.APIVersion = strings.TrimPrefix(version, "/")
 	if vertex {
 		config.Backend = genai.BackendVertexAI
 		config.Project, config.Location = cmp.Or(conn.Project, os.Getenv("GOOGLE_CLOUD_PROJECT")), cmp.Or(conn.Location, "global")

@@ -57,7 +57,7 @@ func (a *answer) ReadEvent(text string) (bool, error) {
 			return false, err
 		}
 	}
-	return false, nil
+	return a.finish != "" && usage.Get("promptTokenCount").Exists(), nil
 }
 
 func (a *answer) addPart(p gjson.Result) error {

@@ -48,7 +48,12 @@ func NewAzure(conn model.Connection) (model.Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newClient(conn, provider.KeyHeader{Name: "Api-Key"}, azureEndpoint(base, conn.APIVersion), limitOnAzure)
+	limit := limitOnAzure
+	// Older versions do not know max_completion_tokens.
+	if version := cmp.Or(conn.APIVersion, base.Query().Get("api-version")); version != "" && version < "2024-09" {
+		limit = limitNever
+	}
+	return newClient(conn, provider.KeyHeader{Name: "Api-Key"}, azureEndpoint(base, conn.APIVersion), limit)
 }
 
 // NewOllama is the model.Factory for Ollama. BaseURL is the server's root, with

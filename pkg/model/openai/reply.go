@@ -75,7 +75,7 @@ func (a *answer) addChunk(text string) error {
 			failed = failed || value.Str == "error"
 		}
 	}
-	a.billed = a.addUsage(usage) && a.chose && !choices.Get("0").Exists()
+	a.billed = a.addUsage(usage) && a.streamed && !choices.Get("0").Exists()
 	if failed {
 		return a.attempt.Failed(text)
 	}
@@ -254,7 +254,7 @@ func (a *answer) ending() model.Finish {
 
 func (a *answer) reply(author string) *model.Reply {
 	reply := &model.Reply{Finish: a.ending(), Model: a.model, Usage: a.attempt.Usage}
-	reply.Message.Content = withoutThinking(a.content.String())
+	reply.Message.Content = provider.WithoutThinking(a.content.String(), reply.Finish)
 	if len(a.calls) == 0 {
 		return reply
 	}
@@ -277,20 +277,4 @@ func (a *answer) reply(author string) *model.Reply {
 	data, _ := provider.Marshal(kept) // Every part of it was read from valid JSON.
 	reply.Message.Echo = &model.Echo{Author: author, Data: data}
 	return reply
-}
-
-// withoutThinking removes the reasoning that a server without a parser for it leaves before the answer.
-func withoutThinking(content string) string {
-	const open, end, space = "<think>", "</think>", " \t\r\n"
-	if strings.HasPrefix(strings.TrimLeft(content, space), open) {
-		_, visible, _ := strings.Cut(content, end)
-		return strings.TrimLeft(visible, space)
-	}
-	// Some templates write the opening tag themselves. An answer that only
-	// mentions the tag has it within a line, or shows the other one too.
-	thought, visible, found := strings.Cut(content, "\n"+end+"\n")
-	if found && !strings.Contains(thought, open) && strings.Count(thought, "```")%2 == 0 {
-		return strings.TrimLeft(visible, space)
-	}
-	return content
 }

@@ -30,7 +30,8 @@ func (a *answer) ReadWhole(text string) error {
 		return a.attempt.Failed(text)
 	case status == "" && !output.IsArray():
 		return provider.Unexpected(text)
-	case status != "" && status != sdk.ResponseStatusCompleted && status != sdk.ResponseStatusIncomplete:
+	case status == sdk.ResponseStatusFailed, status == sdk.ResponseStatusCancelled,
+		status == sdk.ResponseStatusQueued, status == sdk.ResponseStatusInProgress:
 		return provider.BrokeOff("the status " + string(status))
 	case !output.Get("0").Exists(): // Some servers do not repeat the items that they streamed.
 		return nil
