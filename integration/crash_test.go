@@ -1,0 +1,163 @@
+package integration
+
+import (
+	"flag"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+var kills = flag.Int("kills", 6, "how many times the kills scenario kills an instance that has calls in flight")
+
+// killsUnderLoad kills one of two instances again and again, and restarts it on its disk.
+func killsUnderLoad(t *testing.T, c cluster) {
+	l := startLoad(t, c)
+	proxy := startKafkaProxy(t, c)
+	a := l.startInstance("PROCESSOR_KAFKA_BROKERS=" + proxy.brokers)
+	l.awaitProgress()
+	killWithCommitsStalled(l, a, proxy)
+
+	b := l.startInstance()
+	awaitBalance(t, groupPartitions, a.instance, b.instance)
+	inFlight, whileStarting := 0, 0
+	for n := range *kills {
+		victim := []*loaded{a, b}[rand.N(2)]
+		victim.awaitCalls(loadKeys)
+		time.Sleep(rand.N(300 * time.Millisecond))
+		eventually(t, "a call in flight", func() bool { return victim.inFlight.Load() > 0 })
+		inFlight += victim.killAndRestart()
+		if n%4 == 3 {
+			time.Sleep(rand.N(300 * time.Millisecond))
+			inFlight += victim.killAndRestart()
+			whileStarting++
+		}
+	}
+	l.awaitProgress()
+	// A key has one call at a time, so that is the most that a kill can cost it.
+	l.finish((*kills+whileStarting)*loadKeys, a, b)
+	t.Logf("%d kills under load and %d just after a restart, with %d calls in flight", *kills, whileStarting, inFlight)
+}
+
+// awaitCalls waits until the instance has made so many more.
+func (i *loaded) awaitCalls(more int64) {
+	i.t.Helper()
+	want := i.model.calls.Load() + more
+	eventually(i.t, "the instance to make calls", func() bool { return i.model.calls.Load() >= want })
+}
+
+// killAndRestart returns how many calls the model was working on at the signal.
+func (i *loaded) killAndRestart() int {
+	i.t.Helper()
+	if !i.running() {
+		i.t.Fatalf("the instance exited by itself:\n%s", i.stderr.String())
+	}
+	inFlight := i.inFlight.Load()
+	i.kill()
+	eventually(i.t, "the model to see the calls end", func() bool { return i.inFlight.Load() == 0 })
+	i.start()
+	return int(inFlight)
+}
+
+// killWithCommitsStalled kills the only instance when every key has a reply that is in the journal and nowhere else.
+func killWithCommitsStalled(l *load, only *loaded, proxy *kafkaProxy) {
+	const (
+		editedPrompt = "edited prompt"
+		inFlight     = `calls_in_flight{connection="main"}`
+	)
+	t := l.t
+	held, release := l.hold()
+	only.awaitMetric(inFlight, loadKeys)
+	resume := proxy.stall(kmsg.TxnOffsetCommit)
+	release()
+	only.awaitMetric(inFlight, 0) // A call counts until its reply is journaled.
+	only.kill()
+	resume()
+	l.setPrompt(editedPrompt)
+	only.start()
+	l.awaitProgress()
+
+	if replayed := only.metric("calls_replayed_total"); replayed != loadKeys {
+		t.Errorf("%d replies came from the journal, want %d", replayed, loadKeys)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, journaled := range held {
+		if prompts := l.ledger.prompts[journaled]; !slices.Equal(prompts, []string{firstPrompt}) {
+			t.Errorf("%s was called with %q, want one call with the first prompt", journaled, prompts)
+		}
+		next := ticket{Key: journaled.Key, Number: journaled.Number + 1}
+		if prompts := l.ledger.prompts[next]; !slices.Equal(prompts, []string{editedPrompt}) {
+			t.Errorf("%s was called with %q, want one call with the edited prompt", next, prompts)
+		}
+	}
+}
+
+// startPair starts two instances with a short session. The first reaches the brokers through the proxy.
+func startPair(t *testing.T, c cluster) (l *load, proxy *kafkaProxy, a, b *loaded) {
+	l, proxy = startLoad(t, c, shortSession), startKafkaProxy(t, c)
+	a, b = l.startInstance("PROCESSOR_KAFKA_BROKERS="+proxy.brokers), l.startInstance()
+	awaitBalance(t, groupPartitions, a.instance, b.instance)
+	l.awaitProgress()
+	return l, proxy, a, b
+}
+
+// frozenMidCall wakes an evicted instance that has replies to publish, and lets it commit before it hears of its eviction.
+func frozenMidCall(t *testing.T, c cluster) {
+	l, proxy, a, b := startPair(t, c)
+	_, release := l.hold()
+	resumeHeartbeats := proxy.stall(kmsg.Heartbeat)
+	a.signal(syscall.SIGSTOP)
+	release()
+	l.awaitProgress()
+
+	_, ended := proxy.counts(kmsg.EndTxn)
+	a.signal(syscall.SIGCONT)
+	eventually(t, "the woken instance to end a transaction", func() bool {
+		_, now := proxy.counts(kmsg.EndTxn)
+		// After a long freeze its heartbeat has timed out, and it may notice that first.
+		return now > ended || strings.Contains(a.stderr.String(), "lost a partition")
+	})
+	resumeHeartbeats()
+	a.awaitCalls(loadKeys)
+	l.awaitProgress()
+	l.finish(loadKeys, a, b)
+}
+
+// frozenMidCommit freezes an instance whose transaction has passed the fence, and delivers its commit after the takeover.
+func frozenMidCommit(t *testing.T, c cluster) {
+	l, proxy, a, b := startPair(t, c)
+	resumeCommits := proxy.stall(kmsg.EndTxn)
+	eventually(t, "an open transaction", func() bool {
+		held, _ := proxy.counts(kmsg.EndTxn)
+		return held > 0
+	})
+	a.signal(syscall.SIGSTOP)
+	l.awaitProgress()
+
+	resumeCommits()
+	a.signal(syscall.SIGCONT)
+	a.awaitCalls(loadKeys)
+	l.awaitProgress()
+	l.finish(loadKeys, a, b)
+}
+
+// brokerRestart repeats no call: replies wait in the journal while the broker is away.
+func brokerRestart(t *testing.T, c cluster) {
+	l := startLoad(t, c)
+	a := l.startInstance()
+	for range 2 {
+		l.awaitProgress()
+		const failures = `kafka_errors_total{operation="connect"}`
+		before := a.metric(failures)
+		c.stop()
+		slowly(t, "the instance to miss the broker", func() bool { return a.metric(failures) > before && a.inFlight.Load() == 0 })
+		c.start()
+	}
+	l.awaitProgress()
+	l.finish(0, a)
+}

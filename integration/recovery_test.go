@@ -1,0 +1,65 @@
+package integration
+
+import (
+	"os"
+	"sync"
+	"testing"
+)
+
+func TestRecoveryOnEmbeddedBroker(t *testing.T) {
+	t.Parallel()
+	runScenarios(t, startEmbeddedCluster(t), startEmbeddedCluster)
+}
+
+func TestRecoveryOnNamedCluster(t *testing.T) {
+	t.Parallel()
+	brokers := os.Getenv("KAFKA_BROKERS")
+	if brokers == "" {
+		t.Skip("KAFKA_BROKERS is not set")
+	}
+	runScenarios(t, cluster{brokers: brokers, compacts: true}, func(t *testing.T) cluster {
+		t.Skip("the cluster that KAFKA_BROKERS names is not the test's to restart")
+		return cluster{}
+	})
+}
+
+func TestRecoveryOnKafkaContainer(t *testing.T) {
+	t.Parallel()
+	if !hasDockerEngine() {
+		t.Skip("there is no Docker engine")
+	}
+	runScenarios(t, startKafkaContainer(t), startKafkaContainer)
+}
+
+// runScenarios runs them all at once, whatever -parallel says, because they mostly wait.
+func runScenarios(t *testing.T, shared cluster, startPrivate func(*testing.T) cluster) {
+	var running sync.WaitGroup
+	for name, scenario := range map[string]func(*testing.T, cluster){
+		"kills":                   killsUnderLoad,
+		"frozen_mid_call":         frozenMidCall,
+		"frozen_mid_commit":       frozenMidCommit,
+		"deleted_state":           deletedState,
+		"full_disk":               fullDisk,
+		"corrupted_tables":        corruptedTables,
+		"corrupted_directory":     corruptedDirectory,
+		"compacted_changelog":     compactedChangelog,
+		"rolling_restarts":        rollingRestarts,
+		"scaling":                 scalingOutAndIn,
+		"offset_reset":            offsetResets,
+		"adding_partitions":       addingPartitions,
+		"kill_during_http_tools":  killDuringHTTPTools,
+		"kill_during_mcp_calls":   killDuringMCPCalls,
+		"content_stays_in_topics": contentStaysInTopics,
+		"broker_restart":          func(t *testing.T, _ cluster) { brokerRestart(t, startPrivate(t)) },
+	} {
+		running.Go(func() { t.Run(name, func(t *testing.T) { scenario(t, shared) }) })
+	}
+	running.Wait()
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
