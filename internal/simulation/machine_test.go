@@ -1,0 +1,279 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/chatprocessor/chat-processor/internal/wiring"
+	"github.com/chatprocessor/chat-processor/pkg/model"
+	"github.com/chatprocessor/chat-processor/pkg/operator"
+)
+
+// disk is a file system, with the calls whose results its journal is bound to have had.
+type disk struct {
+	fs        *vfs.MemFS
+	journaled map[*call]bool
+}
+
+func emptyDisk() disk { return disk{fs: vfs.NewCrashableMem(), journaled: map[*call]bool{}} }
+
+// diskFate is what a restart finds.
+type diskFate string
+
+const (
+	wholeDisk  diskFate = "its whole disk"
+	syncedDisk diskFate = "only what was synced"
+	tornDisk   diskFate = "some unsynced writes"
+	lostDisk   diskFate = "an empty disk"
+	oldDisk    diskFate = "an old disk"
+)
+
+// restart is how a machine comes back.
+type restart struct {
+	after time.Duration
+	with  diskFate
+}
+
+// machine runs one process at a time, and restarts it as a supervisor would.
+type machine struct {
+	w      *world
+	number int
+
+	mu      sync.Mutex
+	on      bool
+	process *process
+	starts  int
+	// supervised is closed when the machine is off and its process has ended.
+	supervised chan struct{}
+	disk       disk
+	backups    []disk
+}
+
+func newMachine(w *world, number int) *machine {
+	return &machine{w: w, number: number, disk: emptyDisk()}
+}
+
+func (m *machine) running() *process {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.process
+}
+
+func (m *machine) switchOn() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.on = true; m.supervised == nil {
+		m.supervised = make(chan struct{})
+		m.w.background.Go(m.supervise)
+	}
+}
+
+func (m *machine) switchOff() {
+	m.mu.Lock()
+	m.on = false
+	p := m.process
+	m.mu.Unlock()
+	if p != nil {
+		p.stop(restart{with: wholeDisk})
+	}
+}
+
+func (m *machine) awaitOff() {
+	m.mu.Lock()
+	supervised := m.supervised
+	m.mu.Unlock()
+	if supervised != nil {
+		<-supervised
+	}
+}
+
+func (m *machine) supervise() {
+	for p := m.next(); p != nil; p = m.next() {
+		left, back := p.run()
+		m.mu.Lock()
+		m.process, m.disk, m.backups = nil, left, append(m.backups, p.firstDisk)
+		switch back.with {
+		case lostDisk:
+			m.disk = emptyDisk()
+		case oldDisk:
+			m.disk = m.backups[len(m.backups)/2]
+			m.disk.fs = m.disk.fs.CrashClone(vfs.CrashCloneCfg{})
+		default:
+		}
+		m.mu.Unlock()
+		time.Sleep(back.after)
+	}
+}
+
+func (m *machine) next() *process {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.on {
+		close(m.supervised)
+		m.supervised = nil
+		return nil
+	}
+	m.starts++
+	m.process = newProcess(m.w, m.number, m.starts, m.disk)
+	return m.process
+}
+
+// process is one life of an operator.
+type process struct {
+	w    *world
+	name string
+	// number is unique in the world.
+	number int
+	// firstDisk is a copy of disk as the process found it.
+	disk, firstDisk disk
+	link            *link
+	// serving ends with a planned stop, and alive with the process.
+	serving, alive context.Context
+	signal, kill   context.CancelFunc
+	// ioErrors is how many of the next disk operations fail.
+	ioErrors atomic.Int32
+
+	mu sync.Mutex
+	// diskFailedAt is zero while no operation has failed.
+	diskFailedAt time.Duration
+	back         restart
+	left         *disk
+}
+
+func newProcess(w *world, machine, start int, d disk) *process {
+	p := &process{
+		w: w, name: fmt.Sprintf("%c%d", 'A'+machine, start), number: start*machineCount + machine,
+		disk: d, firstDisk: disk{d.fs.CrashClone(vfs.CrashCloneCfg{}), d.journaled}, back: restart{after: time.Second, with: syncedDisk},
+	}
+	p.serving, p.signal = context.WithCancel(w.ctx)
+	p.alive, p.kill = context.WithCancel(w.ctx)
+	p.link = &link{p: p}
+	return p
+}
+
+func (p *process) String() string { return p.name }
+
+func (p *process) wire(o *wiring.Options) {
+	o.Config = p.w.configure(p.number)
+	o.Config.Kafka.Dial = p.link.dial
+	o.FS, o.Halt, o.Transport = errorfs.Wrap(p.disk.fs, p), p.alive.Done(), p
+	o.Providers["test"] = func(model.Connection) (model.Provider, error) { return p, nil }
+	o.Tools["lookup"], o.Tools["refund"] = p.runTool, p.runTool
+	o.Executors["chooser"] = func(int32) wiring.Executor { return p.choose }
+	o.Logger = slog.New(slog.DiscardHandler)
+	if *showLogs {
+		o.Logger = slog.New(slog.NewTextHandler(p.w.report, &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: p.stamp}))
+	}
+}
+
+func (p *process) stamp(_ []string, attr slog.Attr) slog.Attr {
+	if attr.Key == slog.TimeKey {
+		return slog.Duration(p.name, p.w.now().Round(time.Millisecond))
+	}
+	return attr
+}
+
+// run returns the disk that the process leaves.
+func (p *process) run() (disk, restart) {
+	p.w.note("%v starts", p)
+	op, err := operator.New(p.wire)
+	if err == nil {
+		err = op.Run(p.serving)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer p.kill()
+	defer p.signal()
+	if p.left != nil {
+		return *p.left, p.back
+	}
+	p.w.note("%v exits with error %v", p, err)
+	switch {
+	case err != nil && p.diskFailedAt == 0:
+		p.w.violate("%v exited though its disk was sound: %v", p, err)
+		p.back.after = 10 * time.Second
+	case err == nil && p.serving.Err() == nil:
+		p.w.violate("%v exited by itself, with no error", p)
+	}
+	return p.copyDisk(), p.back
+}
+
+// copyDisk needs the lock.
+func (p *process) copyDisk() disk {
+	percent := map[diskFate]int{wholeDisk: 100, tornDisk: 50}[p.back.with]
+	left := disk{
+		fs:        p.disk.fs.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: newDice(p.w.seed, uint64(p.number)).Rand}),
+		journaled: maps.Clone(p.disk.journaled),
+	}
+	for _, c := range p.w.ledger.endedBefore(p, p.soundUntil(p.w.now())) {
+		left.journaled[c] = true
+	}
+	return left
+}
+
+// soundUntil is the earlier of a time and the disk's first failure.
+func (p *process) soundUntil(at time.Duration) time.Duration {
+	if p.diskFailedAt != 0 {
+		return min(at, p.diskFailedAt)
+	}
+	return at
+}
+
+func (p *process) stop(back restart) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.alive.Err() != nil || p.serving.Err() != nil {
+		return
+	}
+	p.w.note("%v is told to stop, and comes back with %s", p, back.with)
+	p.w.count("planned stop")
+	p.back = back
+	p.signal()
+	p.w.background.Go(func() {
+		if sleep(p.alive, 2*time.Minute) {
+			p.w.violate("%v did not stop within two minutes", p)
+			p.crash(back)
+		}
+	})
+}
+
+// crash cuts the process off from the world at once. What it does while it unwinds reaches nobody.
+func (p *process) crash(back restart) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.alive.Err() != nil {
+		return
+	}
+	p.w.note("%v crashes, and comes back with %s", p, back.with)
+	p.w.count("crash leaving " + string(back.with))
+	// The copy comes first, or it would have what a process writes as it closes its files.
+	p.link.sever()
+	p.back = back
+	p.left = new(p.copyDisk())
+	p.kill()
+}
+
+// MaybeError implements errorfs.Injector.
+func (p *process) MaybeError(op errorfs.Op) error {
+	if p.ioErrors.Load() <= 0 || op.Kind == errorfs.OpFileClose || op.Kind == errorfs.OpGetDiskUsage || p.ioErrors.Add(-1) < 0 {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.diskFailedAt == 0 {
+		p.diskFailedAt = p.w.now()
+		p.w.note("%v gets an I/O error on %s", p, op.Path)
+		p.w.count("I/O error")
+	}
+	return errors.Join(errorfs.ErrInjected, syscall.EIO)
+}

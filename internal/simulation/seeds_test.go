@@ -1,0 +1,65 @@
+package simulation
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"runtime/debug"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+var (
+	seedCount = flag.Int("seeds", 0, "how many seeds to run")
+	firstSeed = flag.Uint64("seed", 0, "the first seed to run, and without -seeds the only one")
+	showLogs  = flag.Bool("logs", false, "show the operators' logs in a failure's timeline")
+)
+
+const quickSeeds = 16
+
+// hangLimit is real time. A goroutine that spins or waits for a mutex stops a bubble's clock.
+const hangLimit = 3 * time.Minute
+
+func TestSeeds(t *testing.T) {
+	count := *seedCount
+	if count == 0 {
+		if count = quickSeeds; *firstSeed != 0 {
+			count = 1
+		}
+	}
+	seen := map[string]int{}
+	for i := range uint64(count) {
+		seed := max(*firstSeed, 1) + i
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			for what, times := range simulate(t, newScenario(seed), nil).seen {
+				seen[what] += times
+			}
+		})
+	}
+	for _, what := range slices.Sorted(maps.Keys(seen)) {
+		t.Logf("%7d %s", seen[what], what)
+	}
+}
+
+// simulate fails the test on any violation. inspect, which may be nil, then gets the evidence inside the bubble.
+func simulate(t *testing.T, s *scenario, inspect func(*testing.T, *evidence)) *report {
+	t.Helper()
+	r := &report{seen: map[string]int{}}
+	watchdog := time.AfterFunc(hangLimit, func() {
+		debug.SetTraceback("all")
+		panic(fmt.Sprintf("the simulation hangs: %v\n%v", s, r))
+	})
+	defer watchdog.Stop()
+	synctest.Test(t, func(t *testing.T) {
+		found := play(t, s, r)
+		if len(r.violations) > 0 {
+			t.Fatalf("%v\n%v", s, r)
+		}
+		if inspect != nil {
+			inspect(t, found)
+		}
+	})
+	return r
+}
