@@ -34,6 +34,7 @@ While the brokers cannot be reached, run says so and keeps trying.`,
 	}
 	command.Flags().StringVar(&a.stateDir, "state-dir", "", "`directory` for this instance's state, instead of state.dir")
 	command.Flags().StringVar(&a.adminListen, "admin-listen", "", "`host:port` for metrics and the status page, instead of admin.listen")
+	addProfileFlags(command)
 	return command
 }
 
