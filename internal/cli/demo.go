@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"io"
 	"log/slog"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -73,9 +75,16 @@ func (e *embedded) samples(model string) io.Reader {
 	if e.simulated && model == "" {
 		return strings.NewReader(simulated.Samples)
 	}
+	const text = "These shoes fit well and arrived a day early."
 	sample := events.ChatRequest{
 		ID: "sample", Model: cmp.Or(model, e.cfg.Setups[0].Name),
-		Messages: []events.Message{{Role: "user", Content: "These shoes fit well and arrived a day early."}},
+		PromptArgs: map[string]json.RawMessage{},
+	}
+	for _, name := range promptArguments(e.cfg)[sample.Model] {
+		sample.PromptArgs[name] = json.RawMessage(strconv.Quote(text))
+	}
+	if len(sample.PromptArgs) == 0 {
+		sample.Messages = []events.Message{{Role: "user", Content: text}}
 	}
 	return bytes.NewReader(sample.Encode())
 }

@@ -117,6 +117,7 @@ func nothingSent(err error) error { return fmt.Errorf("%w; nothing was sent", er
 
 // submit runs the job, and says on stderr what became of its requests.
 func (a *app) submit(ctx context.Context, job *submit.Job, wait bool) error {
+	job.Source = a.warnOfMismatches(job.Config, job.Source)
 	totals := &job.Totals
 	progress := func() string { return "sent " + plural(totals.Sent.Load(), "request") }
 	if wait {

@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"regexp"
+
+	"github.com/chatprocessor/chat-processor/internal/config"
+	"github.com/chatprocessor/chat-processor/internal/submit"
+)
+
+// maxWarnings bounds what a file with a new model name on every line can print.
+const maxWarnings = 20
+
+var placeholder = regexp.MustCompile(`\{(\w+)\}`)
+
+// warnOfMismatches says once when requests do not fit the configuration. A prompt's
+// unfilled {name} is no error, so nothing else would tell before the bill does.
+// It only warns, because the processor may run with another configuration.
+func (a *app) warnOfMismatches(cfg *config.Config, source submit.Source) submit.Source {
+	if len(cfg.Setups) == 0 {
+		return source
+	}
+	needs := promptArguments(cfg)
+	warned := map[[2]string]bool{}
+	isNews := func(model, argument string) bool {
+		if warned[[2]string{model, argument}] || len(warned) == maxWarnings {
+			return false
+		}
+		warned[[2]string{model, argument}] = true
+		return true
+	}
+	return func() (submit.Request, error) {
+		request, err := source()
+		if err != nil {
+			return request, err
+		}
+		model := request.Event.Model
+		arguments, known := needs[model]
+		if !known && isNews(model, "") {
+			a.notef("warning: line %d: the configuration has no setup or router %.100q", request.Line, model)
+		}
+		for _, name := range arguments {
+			if request.Event.PromptArgs[name] == nil && isNews(model, name) {
+				a.notef("warning: line %d has no %q, so {%s} in the prompt of %q stays as typed; later lines may lack it too", request.Line, name, name, model)
+			}
+		}
+		return request, nil
+	}
+}
+
+// promptArguments has every setup and router, with the names that a setup's prompt asks for.
+func promptArguments(cfg *config.Config) map[string][]string {
+	byPrompt := map[string][]string{}
+	for _, prompt := range cfg.Prompts {
+		for _, message := range prompt.Messages {
+			for _, match := range placeholder.FindAllStringSubmatch(message.Content, -1) {
+				byPrompt[prompt.Name] = append(byPrompt[prompt.Name], match[1])
+			}
+		}
+	}
+	byModel := map[string][]string{}
+	for _, setup := range cfg.Setups {
+		byModel[setup.Name] = byPrompt[setup.Prompt]
+	}
+	for _, router := range cfg.Routers {
+		byModel[router.Name] = nil
+	}
+	return byModel
+}
