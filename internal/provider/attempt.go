@@ -33,7 +33,6 @@ type Attempt struct {
 	response *http.Response
 	// fault is the first thing that went wrong on the wire.
 	fault error
-	whole string
 	kept  int
 }
 

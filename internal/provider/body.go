@@ -55,7 +55,7 @@ func (b *body) Read(p []byte) (int, error) {
 
 func (b *body) Close() error {
 	if a := b.attempt; !b.ended && a.cancel != nil && a.fault == nil {
-		timer := time.AfterFunc(drainGrace, func() { _ = b.source.Close() })
+		timer := time.AfterFunc(drainGrace, func() { a.cancel(nil) })
 		_, _ = io.CopyN(io.Discard, b.source, 4<<10)
 		timer.Stop()
 	}

@@ -38,7 +38,7 @@ type Relay struct{}
 func (Relay) RoundTrip(req *http.Request) (*http.Response, error) {
 	if a, ok := req.Context().Value(attemptKey{}).(*Attempt); ok && !a.Sent() {
 		// The attempt's own context, since an SDK may cancel its copy on returning.
-		_, _ = a.RoundTrip(req.Clone(a.ctx)) //nolint:bodyclose // Exchange returns the outcome.
+		_, _ = a.RoundTrip(req.Clone(a.ctx)) // Exchange returns the outcome.
 	}
 	return nil, errRelayed
 }

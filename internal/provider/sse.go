@@ -122,14 +122,15 @@ func (r *eventReader) Next() (event, error) {
 				return event{}, r.attempt.fail(tooLarge())
 			}
 		default:
-			if len(line) == 0 && len(e.Data) > 0 {
+			switch {
+			case len(line) == 0 && len(e.Data) > 0:
 				return *e, nil
-			} else if len(line) == 0 {
+			case len(line) == 0:
 				e.Name = e.Name[:0]
-			} else if line[0] == '{' && HasError(string(line)) {
+			case line[0] == '{' && HasError(string(line)):
 				// Google and some gateways break a stream off with a bare error object.
 				return event{}, r.attempt.Failed(string(line))
-			} else if string(line) == "{" {
+			case string(line) == "{":
 				return event{}, r.rest()
 			}
 		}

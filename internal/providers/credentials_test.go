@@ -74,7 +74,7 @@ func failsUnsent(t *testing.T, r *rig) {
 	t.Helper()
 	failure := r.fails(events.ReasonAuthentication, true)
 	if !failure.Unsent || !failure.Account || len(r.requests()) > 0 {
-		t.Errorf("failure = %+v after %d requests, want an unsent account failure", *failure, len(r.requests()))
+		t.Errorf("failure = %+v after %d requests, want an unsent account failure", failure, len(r.requests()))
 	}
 }
 

@@ -152,14 +152,14 @@ func (r *rig) succeeds(req *model.Request) *model.Reply {
 	return reply
 }
 
-func (r *rig) fails(reason events.Reason, transient bool) *model.Failure {
+func (r *rig) fails(reason events.Reason, transient bool) model.Failure {
 	r.t.Helper()
 	_, err := r.Chat(r.t.Context(), hello())
 	failure := failureOf(r.t, err)
 	if failure.Reason != reason || failure.Transient != transient {
 		r.t.Fatalf("failure = %+v, want %s with transient %v", *failure, reason, transient)
 	}
-	return failure
+	return *failure
 }
 
 func failureOf(t *testing.T, err error) *model.Failure {

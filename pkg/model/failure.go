@@ -8,7 +8,7 @@ import (
 )
 
 // Failure is a classified failed attempt.
-type Failure struct {
+type Failure struct { //nolint:errname // It is also a stored result, named as in the events.
 	Reason events.Reason `cbor:"1,keyasint,omitempty"`
 	// Transient is set when the same call may succeed later.
 	Transient bool `cbor:"2,keyasint,omitempty"`

@@ -76,7 +76,7 @@ func (a *answer) addPart(p gjson.Result) error {
 			Arguments:  strings.Clone(call.Get("args").String()),
 		})
 	case signed:
-	case thought || len(p.Map()) == 0: // A summary of thoughts need not go back.
+	case thought || !p.Get("*").Exists(): // A summary of thoughts need not go back.
 		return a.attempt.Keep(len(text.Str))
 	case text.Exists():
 		a.plain.WriteString(text.Str)

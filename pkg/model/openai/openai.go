@@ -131,7 +131,7 @@ func (c *client) Chat(ctx context.Context, req *model.Request) (*model.Reply, er
 		}
 		post.Header["Content-Type"] = []string{"application/json"}
 		post.Header["User-Agent"] = []string{"chat-processor"}
-		resp, err := attempt.RoundTrip(post)
+		resp, err := attempt.RoundTrip(post) //nolint:bodyclose // Read closes it.
 		if err != nil {
 			return nil, err
 		}

@@ -189,10 +189,12 @@ func (a *answer) addContent(content gjson.Result) error {
 	if content.Type == gjson.String {
 		return a.write(&a.content, content.Str)
 	}
-	if !content.IsArray() && (content.Get("type").Str != "text" || !content.Get("text").Exists()) {
+	if text := content.Get("text"); content.Get("type").Str == "text" && text.Exists() {
+		return a.write(&a.content, text.Str)
+	} else if !content.IsArray() {
 		return a.write(&a.content, content.Raw)
 	}
-	for _, part := range content.Array() {
+	for _, part := range content.ForEach {
 		switch part.Get("type").Str {
 		case "text", "output_text", "":
 			if err := a.write(&a.content, cmp.Or(part.Str, part.Get("text").Str)); err != nil {

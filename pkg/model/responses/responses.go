@@ -48,7 +48,7 @@ func (c *client) Chat(ctx context.Context, req *model.Request) (*model.Reply, er
 		if err != nil {
 			return nil, err
 		}
-		resp, err := attempt.Exchange(ctx, func(ctx context.Context) error { //nolint:bodyclose // Read closes it.
+		resp, err := attempt.Exchange(ctx, func(ctx context.Context) error {
 			_, err := c.sdk.New(ctx, sdk.ResponseNewParams{}, option.WithRequestBody("application/json", body))
 			return err
 		})
