@@ -10,6 +10,8 @@ import (
 type Layout struct {
 	// Partitions is the partition count of the requests topic.
 	Partitions int32
+	// Outgrown is set by the operator when that topic has more than the group's Partitions.
+	Outgrown bool
 	// TopicIDs and MaxMessageBytes are by topic name.
 	TopicIDs        map[string][16]byte
 	MaxMessageBytes map[string]int

@@ -64,7 +64,7 @@ func (c *Cluster) Start(cfg *config.Config, m model.Provider, options ...operato
 	c.t.Cleanup(func() {
 		i.Halt()
 		if log := i.Log(); c.t.Failed() {
-			c.t.Logf("instance ended with %v; its log ends:\n%s", i.err, log[max(0, len(log)-6000):])
+			c.t.Logf("instance ended with %v; its log ends:\n%s", i.err, log[max(0, len(log)-12000):])
 		}
 	})
 	return i

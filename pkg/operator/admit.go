@@ -14,6 +14,9 @@ import (
 
 // admit moves polled requests into the inbox, as far as there is room.
 func (l *loop) admit() {
+	if l.outgrown {
+		l.unadmitted = nil
+	}
 	free := l.cfg.State.MaxInboxBytes - l.inboxBytes()
 	l.unadmitted = l.consume(l.unadmitted, maxAdmittingBytes, func(poll *fetched, read *kgo.Record) bool {
 		p := poll.owner

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -126,7 +127,8 @@ func (l *loop) timeOutWorkers(b *budget) {
 	}
 	if begin {
 		l.timers.checking = true
-		l.background.Go(func() { send(l.ctx, l.caughtUp, l.cluster.awaitForwarding(l.ctx)) })
+		partitions := l.layout.Partitions
+		l.background.Go(func() { send(l.ctx, l.caughtUp, l.cluster.awaitForwarding(l.ctx, partitions)) })
 	}
 }
 
@@ -144,14 +146,17 @@ func (l *loop) answersCaughtUp(end answersEnd) {
 
 // awaitForwarding waits until the group has read every partition of the tool
 // responses up to now, since an answer may lie in any of them.
-func (c *cluster) awaitForwarding(ctx context.Context) answersEnd {
+func (c *cluster) awaitForwarding(ctx context.Context, partitions int32) answersEnd {
 	topic := c.cfg.Kafka.Topics.ToolResponses
 	var target map[int32]bounds
 	for wait, began := (backoff{}), time.Now(); ; {
 		var read bool
 		current, err := c.bounds(ctx, topic)
-		if target == nil {
-			target = current
+		if target == nil && err == nil {
+			if target = maps.Clone(current); len(target) > int(partitions) {
+				c.log.Error("answers on a partition that the group does not have are not read, and their calls time out", "topic", topic, "group_partitions", partitions)
+				maps.DeleteFunc(target, func(partition int32, _ bounds) bool { return partition >= partitions })
+			}
 		}
 		if err == nil {
 			read, err = c.hasRead(ctx, topic, target, current)

@@ -112,7 +112,7 @@ func (l *loop) dispatch(r *run) {
 	p, calls := r.owner, r.body.pending.Calls
 	for i := range calls {
 		call := &calls[i]
-		if slices.Contains(r.dispatched, call.Step) || p.drain != nil && (call.Tool == nil || p.drain.callsUntil.IsZero()) {
+		if slices.Contains(r.dispatched, call.Step) || p.drain != nil && (call.Tool == nil || p.drain.cut) {
 			continue
 		}
 		gate := l.calls.gateOf(call)
@@ -163,6 +163,7 @@ func (l *loop) grantCalls() {
 func (l *loop) launch(gate *gate, grant flow.Grant[ticket]) {
 	r, name := grant.Value.run, grant.Value.step
 	r.owner.tickets--
+	delete(r.owner.unsent, l.callKey(r, name))
 	index := -1
 	if !r.ended && l.load(r) {
 		index = slices.IndexFunc(r.body.pending.Calls, func(call step.Call) bool { return call.Step == name })
@@ -264,9 +265,6 @@ func (l *loop) withdrawTickets(p *partition, which func(ticket) bool) {
 			p.tickets--
 			return true
 		})
-	}
-	for _, r := range p.runs {
-		l.setQueued(r, false)
 	}
 }
 

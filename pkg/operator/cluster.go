@@ -80,7 +80,13 @@ func (c *cluster) tryPrepare(ctx context.Context) (*kafka.Layout, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 4*requestTimeout)
 	defer cancel()
-	return kafka.Prepare(ctx, c.client, c.cfg)
+	layout, err := kafka.Prepare(ctx, c.client, c.cfg)
+	if c.refusal(err) != nil {
+		if outgrown, _ := c.outgrownLayout(ctx); outgrown != nil { // Any other outcome leaves the refusal standing.
+			return outgrown, nil
+		}
+	}
+	return layout, err
 }
 
 // recheck reads the layout again, and refuses to go on under topics that are no longer the same.
@@ -101,15 +107,8 @@ func (c *cluster) recheck(ctx context.Context, known *kafka.Layout) (*kafka.Layo
 			return nil, errRecreated(topic)
 		}
 	}
-	if layout.Partitions > known.Partitions {
-		return nil, errGrown(c.cfg, known.Partitions)
-	}
+	layout.Partitions, layout.Outgrown = known.Partitions, layout.Partitions > known.Partitions
 	return layout, nil
-}
-
-func errGrown(cfg *config.Config, had int32) error {
-	return kafka.Refuse("topic %s no longer has %d partitions, which moves keys: go on with a new group that has start_offset: group:%s",
-		cfg.Kafka.Topics.Requests, had, cfg.Kafka.Group)
 }
 
 // bounds are the first offset and the high watermark of a partition.

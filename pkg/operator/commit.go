@@ -3,6 +3,7 @@ package operator
 import (
 	"encoding/hex"
 	"errors"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -56,9 +57,14 @@ type commitQueue struct {
 	sent         []sentBatch
 	sentBarriers []barrier
 	barriers     []barrier
+	sentBytes    int
+	// shrink halves the limits on a transaction that many times.
+	shrink int
 }
 
 func (p *partition) changed() bool { return p.dirty || p.openBytes() > 0 }
+
+func (p *partition) settled() bool { return !p.changed() && p.committedBatch == p.batch-1 }
 
 func (p *partition) openBytes() int { return p.view.OpenBytes() + p.open.outputBytes }
 
@@ -67,6 +73,7 @@ func (l *loop) room(limit int) int {
 	if l.storage.backlogBytes > maxUnappliedBytes || l.failure != nil {
 		return 0
 	}
+	limit >>= l.commits.shrink
 	for _, p := range l.partitions {
 		if p.running() {
 			limit -= p.openBytes()
@@ -108,6 +115,7 @@ func (l *loop) commit() {
 	var shares []*share
 	for _, p := range l.partitions {
 		if p.running() && p.changed() {
+			q.sentBytes += p.openBytes()
 			q.sent = append(q.sent, l.seal(p))
 			shares = append(shares, q.sent[len(q.sent)-1].share)
 		}
@@ -148,9 +156,23 @@ func (l *loop) seal(p *partition) sentBatch {
 	return sent
 }
 
+// nextShrink keeps transactions within their timeout under a quota or on a slow
+// link, where one of the same size would only fail again.
+func (q *commitQueue) nextShrink(took time.Duration) int {
+	const maxShrink = 8
+	shrink := q.shrink
+	if took < transactionTimeout/10 && q.sentBytes >= maxAdmittingBytes>>(shrink+1) {
+		return max(shrink-1, 0)
+	}
+	for took > transactionTimeout/3 && shrink < maxShrink && maxOpenBytes>>shrink > q.sentBytes/2 {
+		shrink++
+	}
+	return shrink
+}
+
 func (l *loop) committed(result commitResult) {
 	q := l.commits
-	l.commits = commitQueue{barriers: q.barriers}
+	l.commits = commitQueue{barriers: q.barriers, shrink: q.nextShrink(l.now.Sub(result.started))}
 	for _, b := range q.sentBarriers {
 		close(b.done)
 	}
@@ -215,7 +237,7 @@ func (l *loop) commitFailed(result commitResult) {
 	}
 	l.log.Warn("a commit failed; restoring from the changelog", "cause", kafka.Explain(l.cfg.Kafka, result.err))
 	if result.layout != nil {
-		l.layout = result.layout
+		l.setLayout(result.layout)
 	}
 	l.closeLost()
 	l.restoreAll()

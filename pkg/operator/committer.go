@@ -94,6 +94,9 @@ func (c *committer) commit(ctx context.Context, shares []*share) error {
 			}
 		}
 		err := c.producer.transact(ctx, fence, shares)
+		if c.producer.mayHaveStraggler() {
+			c.closeProducer()
+		}
 		if !errors.Is(err, errAborted) {
 			return err
 		}

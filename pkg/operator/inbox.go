@@ -2,6 +2,7 @@ package operator
 
 import (
 	"math"
+	"slices"
 
 	"github.com/chatprocessor/chat-processor/internal/record"
 	"github.com/chatprocessor/chat-processor/pkg/events"
@@ -134,8 +135,17 @@ func (l *loop) schedule() {
 }
 
 func (l *loop) hasCapacity(lane *lane) bool {
-	return (lane.cursor < lane.diskUntil || len(lane.recent) > 0) &&
-		l.scheduler.queued[lane.id] < l.plans.lookahead(lane.id) && l.scheduler.active < l.cfg.State.MaxActiveRequests
+	maxActive, connections := l.cfg.State.MaxActiveRequests, l.plans.connections[lane.id]
+	if lane.cursor >= lane.diskUntil && len(lane.recent) == 0 || l.scheduler.active >= maxActive {
+		return false
+	}
+	if l.scheduler.queued[lane.id] < l.plans.lookahead(lane.id) {
+		return true
+	}
+	// Where a router sends a request shows only once it has started, so the lane goes
+	// on while any of its connections could take a call. Half is left for other lanes.
+	return len(connections) > 1 && l.scheduler.active < maxActive/2 &&
+		slices.ContainsFunc(connections, func(name string) bool { return l.calls.connections[name].Status().Waiting == 0 })
 }
 
 // passNext moves a lane's cursor over one request, unless it has to wait for Pebble.

@@ -71,7 +71,7 @@ type loop struct {
 	heldBytes    int64
 	toolFailures map[string]int
 
-	joined, stopping bool
+	joined, stopping, outgrown bool
 	// busy asks for another turn at once.
 	busy     bool
 	snapshot snapshotState
@@ -151,6 +151,7 @@ func (l *loop) startBackground() (err error) {
 	l.background.Go(func() { l.committer.run(l.ctx) })
 	l.background.Go(l.caller.journal)
 	l.spawn(func() error { return l.watchLayout(layout) })
+	l.setLayout(layout)
 	return nil
 }
 
@@ -241,7 +242,8 @@ func (l *loop) receive(stop <-chan struct{}, tick, alarm <-chan time.Time) func(
 	case l.unadmitted = <-requests:
 	case l.unanswered = <-answers:
 	case l.calls.completed = <-results:
-	case l.layout = <-l.layouts:
+	case layout := <-l.layouts:
+		l.setLayout(layout)
 	case result := <-l.committer.results:
 		return func() { l.committed(result) }
 	case done := <-l.applied:

@@ -48,6 +48,9 @@ type partition struct {
 	inbox
 	// tickets counts the calls that wait at a gate.
 	tickets int
+	// unsent are the calls that must not run twice, and that were ordered under this
+	// lease and not yet made. A restore under the same lease can trust that.
+	unsent  map[state.CallKey]struct{}
 	overdue overdue
 }
 
@@ -58,10 +61,9 @@ func (p *partition) accepting() bool { return p.running() && p.drain == nil }
 
 // drain is a stop or a handover under way.
 type drain struct {
-	// callsUntil is when calls in flight are cancelled, and is zero afterwards.
+	// callsUntil is when calls in flight are cancelled, which sets cut.
 	callsUntil time.Time
-	// commitUntil is set once there are no calls.
-	commitUntil time.Time
+	cut        bool
 	// handover is nil for a stop, which keeps the local copy.
 	handover *handover
 }
@@ -70,8 +72,8 @@ func (d *drain) deadline() time.Time {
 	switch {
 	case d == nil:
 		return time.Time{}
-	case !d.commitUntil.IsZero():
-		return d.commitUntil
+	case d.cut:
+		return d.callsUntil.Add(lastCommitTimeout)
 	}
 	return d.callsUntil
 }
@@ -114,10 +116,9 @@ func (l *loop) rebalance(change rebalance) {
 	}
 	for _, lease := range change.assigned {
 		if lease.partition >= l.layout.Partitions {
-			l.refuse(errGrown(l.cfg, l.layout.Partitions))
-		}
-		if !l.stopping && !lease.ended.Load() {
-			l.beginRestore(&partition{id: lease.partition, lease: lease})
+			l.stopAdmitting()
+		} else if !l.stopping && !lease.ended.Load() {
+			l.beginRestore(&partition{id: lease.partition, lease: lease, unsent: map[state.CallKey]struct{}{}})
 		}
 	}
 }
@@ -185,11 +186,11 @@ func (l *loop) restored(outcome restored) {
 	l.takeJournal(p)
 	l.noteOldest(p)
 	l.shareLimits()
-	if p.drain == nil {
+	if p.drain == nil && !l.outgrown {
 		l.requests.seek(p.id, seek{owner: p, offset: p.meta.NextOffset})
-		if l.answers != nil {
-			l.answers.seek(p.id, seek{owner: p, offset: p.meta.AnswerOffset})
-		}
+	}
+	if p.drain == nil && l.answers != nil {
+		l.answers.seek(p.id, seek{owner: p, offset: p.meta.AnswerOffset})
 	}
 	took := l.now.Sub(p.began)
 	l.log.Info("partition restored", "partition", p.id, "offset", p.meta.NextOffset, "inbox", p.meta.Inbox, "took", took.Round(time.Millisecond))
@@ -203,7 +204,7 @@ func (l *loop) restoreAll() {
 	for _, p := range slices.Clone(l.partitions) {
 		if p.running() {
 			l.close(p)
-			l.beginRestore(&partition{id: p.id, lease: p.lease, drain: p.drain, recovering: true})
+			l.beginRestore(&partition{id: p.id, lease: p.lease, drain: p.drain, unsent: p.unsent, recovering: true})
 		}
 	}
 }
@@ -213,11 +214,17 @@ func (l *loop) beginDrain(p *partition) {
 		return
 	}
 	p.drain = &drain{callsUntil: l.now.Add(l.cfg.DrainTimeout)}
+	if p.running() && len(p.runs) == 0 && p.settled() {
+		p.drain.callsUntil = l.now // Nothing is worth a long wait for brokers that are away.
+	}
 	// A last commit dates the local copy, which the next start would otherwise distrust.
 	p.dirty = p.dirty || l.now.Sub(p.position.AsOf) > time.Minute
 	l.stopFeeds(p)
 	// Tool calls that are committed still run: the next owner could not tell whether they had.
 	l.withdrawTickets(p, func(t ticket) bool { return !t.tool })
+	for _, r := range p.runs {
+		l.setQueued(r, false)
+	}
 }
 
 func (l *loop) finishDrains() {
@@ -232,29 +239,22 @@ func (l *loop) finishDrains() {
 func (l *loop) drained(p *partition) bool {
 	d := p.drain
 	calls := l.calls.inFlight[p.id] + p.tickets
-	if !d.callsUntil.IsZero() && !l.now.Before(d.callsUntil) {
+	if !d.cut && !l.now.Before(d.callsUntil) {
 		if calls > 0 {
 			l.log.Warn("cancelling calls that outlast drain_timeout; the next owner makes them again", "partition", p.id, "calls", calls)
 		}
-		d.callsUntil = time.Time{}
+		d.cut = true
 		l.withdrawTickets(p, func(ticket) bool { return true })
 		l.cancelCalls(p.id)
 	}
-	if calls > 0 && !d.callsUntil.IsZero() {
-		d.commitUntil = time.Time{}
-		return false
-	}
-	if d.commitUntil.IsZero() {
-		d.commitUntil = l.now.Add(lastCommitTimeout)
-	}
-	if !l.now.Before(d.commitUntil) {
+	if d.cut && !l.now.Before(d.deadline()) {
 		l.log.Warn("giving up a partition's last commit; its results stay in the journal", "partition", p.id)
 		return true
 	}
 	if !p.running() {
 		return !p.recovering && calls == 0
 	}
-	return calls == 0 && !p.changed() && p.committedBatch == p.batch-1 && len(p.ready) == 0
+	return calls == 0 && p.settled() && len(p.ready) == 0
 }
 
 // release ends the loop's part in a lease.

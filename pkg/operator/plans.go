@@ -13,9 +13,10 @@ const minLookahead = 8
 
 // planBook has the current plans, and the earlier ones that runs keep to.
 type planBook struct {
-	current    map[string]*plan.Plan
-	byVersion  map[string]*plan.Plan
-	lookaheads map[record.Lane]int
+	current     map[string]*plan.Plan
+	byVersion   map[string]*plan.Plan
+	lookaheads  map[record.Lane]int
+	connections map[record.Lane][]string
 }
 
 func (b *planBook) build(cfg *config.Config, catalog plan.Catalog) error {
@@ -27,9 +28,9 @@ func (b *planBook) build(cfg *config.Config, catalog plan.Catalog) error {
 	for _, connection := range cfg.Connections {
 		concurrency[connection.Name] = connection.MaxConcurrency
 	}
-	*b = planBook{current: current, byVersion: map[string]*plan.Plan{}, lookaheads: map[record.Lane]int{}}
+	*b = planBook{current: current, byVersion: map[string]*plan.Plan{}, lookaheads: map[record.Lane]int{}, connections: map[record.Lane][]string{}}
 	for name, p := range current {
-		b.byVersion[p.Version()] = p
+		b.byVersion[p.Version()], b.connections[record.LaneOf(name)] = p, p.Connections()
 		for _, connection := range p.Connections() {
 			b.lookaheads[record.LaneOf(name)] += 2 * concurrency[connection]
 		}

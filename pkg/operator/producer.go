@@ -37,7 +37,21 @@ type producer struct {
 	instanceID string
 	// implicitAdds is the protocol of transaction.version 2, which has no AddOffsetsToTxn.
 	implicitAdds bool
+	// ends counts the EndTxn requests written for the last transaction.
+	ends atomic.Int32
 }
+
+// OnBrokerWrite implements kgo.HookBrokerWrite.
+func (p *producer) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	if key == int16(kmsg.EndTxn) {
+		p.ends.Add(1)
+	}
+}
+
+// mayHaveStraggler reports that an EndTxn was sent again. The first may still
+// arrive, and would end the next transaction of this producer epoch, unfenced
+// and half written (KAFKA-17754). Only a new epoch shuts it out.
+func (p *producer) mayHaveStraggler() bool { return p.ends.Swap(0) > 1 }
 
 func newProducer(ctx context.Context, c *cluster, layout *kafka.Layout, instanceID string) (*producer, error) {
 	p := &producer{settings: c.cfg.Kafka, id: c.cfg.Kafka.Group + "-" + instanceID, instanceID: instanceID}
@@ -52,7 +66,7 @@ func newProducer(ctx context.Context, c *cluster, layout *kafka.Layout, instance
 		versions.SetMaxKeyVersion(int16(kmsg.TxnOffsetCommit), 4)
 	}
 	p.client, err = c.newClient(
-		kgo.MaxVersions(versions), kgo.TransactionalID(p.id), kgo.TransactionTimeout(transactionTimeout),
+		kgo.WithHooks(p), kgo.MaxVersions(versions), kgo.TransactionalID(p.id), kgo.TransactionTimeout(transactionTimeout),
 		kgo.ConcurrentTransactionsBackoff(concurrentBackoff), kgo.RecordPartitioner(partitioner{c.cfg.Kafka.Topics}),
 		// The loop bounds a transaction, and sends it whole.
 		kgo.ManualFlushing(), kgo.MaxBufferedRecords(1<<30),

@@ -139,3 +139,22 @@ func TestCustomExecutor(t *testing.T) {
 		equal(t, "executors made", len(made), 1)
 	})
 }
+
+func TestOutageOfOneCandidateDoesNotHoldTheOther(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		c.Start(c.Config(`
+chat_model_connections: [{name: a, provider: test, max_concurrency: 8}, {name: b, provider: test, max_concurrency: 8}]
+chat_model_setups: [{name: small, connection: a, model: small}, {name: large, connection: b, model: large}]
+model_routers: [{name: chat, strategy: {type: rules, rules: [{model: large, pattern: code}]}, candidates: `+smallOrLarge+`}]`),
+			&testkit.Model{Answer: func(_ context.Context, call testkit.Call) (*model.Reply, error) {
+				if call.Model == "large" {
+					return nil, testkit.ServerError()
+				}
+				return testkit.Say("ok"), nil
+			}})
+		c.SendMany("code", 100, 100)
+		time.Sleep(time.Minute)
+		c.Send("free", "hello")
+		equal(t, "the one response", c.Responses(1)[0].RequestID, "hello")
+	})
+}

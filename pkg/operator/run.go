@@ -71,6 +71,8 @@ func (l *loop) forget(r *run) {
 }
 
 func (l *loop) setQueued(r *run, queued bool) {
+	// A draining partition's requests will not call, and must not hold back those of the others.
+	queued = queued && r.owner.drain == nil
 	if queued && !r.queued {
 		l.scheduler.queued[r.slot.Lane]++
 	} else if r.queued && !queued {
@@ -129,7 +131,8 @@ func (l *loop) load(r *run) bool {
 	if r.past != nil && r.past.maybeSent == nil {
 		r.past.maybeSent = map[string]bool{}
 		for _, call := range b.pending.Calls {
-			r.past.maybeSent[call.Step] = true
+			_, unsent := r.owner.unsent[l.callKey(r, call.Step)]
+			r.past.maybeSent[call.Step] = !unsent
 		}
 	}
 	return true

@@ -63,7 +63,7 @@ func (l *loop) suspend(r *run, transcript [][]byte) {
 		b.bytes += int64(len(entry))
 		l.heldBytes += int64(len(entry))
 	}
-	b.pending = b.action.Pending()
+	l.setPending(r, b.action.Pending())
 	r.calling, r.workers, r.changedIn = len(b.pending.Calls) > 0, len(b.pending.Workers) > 0, p.batch
 	var timer int64
 	if !b.pending.Timer.IsZero() {
@@ -81,6 +81,18 @@ func (l *loop) suspend(r *run, transcript [][]byte) {
 	} else {
 		l.unload(r, maxParkedBodyBytes)
 	}
+}
+
+func (l *loop) setPending(r *run, pending step.Pending) {
+	// A round's tool calls are all ordered by one step.
+	if before := r.body.pending.Calls; len(before) == 0 || before[0].Tool == nil {
+		for _, call := range pending.Calls {
+			if call.Tool != nil && !call.Tool.Repeatable {
+				r.owner.unsent[l.callKey(r, call.Step)] = struct{}{}
+			}
+		}
+	}
+	r.body.pending = pending
 }
 
 // finish leaves only the request's id and content hash, until its retention ends.

@@ -231,3 +231,16 @@ func TestConversationContinuesOnAnotherDisk(t *testing.T) {
 		equal(t, "the conversation after its ttl", c.Responses(5)[4].Answer.Content, "three")
 	})
 }
+
+func TestAnswerOnAnUnreadPartitionHoldsNoTimeout(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		a := c.Start(c.Config(withTool+"tool_timeout: 10s"), looking(1, `{}`))
+		c.Send("k", "r")
+		round := toolRequest(t, c, 1)
+		_, err := c.Admin.UpdatePartitions(t.Context(), 2, testkit.ToolResponses)
+		must(t, err)
+		answer(c, 1, round, 0, "unread")
+		equal(t, "reason", c.Responses(1)[0].Failure.Reason, events.ReasonReplayUnsafe)
+		equal(t, "whether the cause is logged", strings.Contains(a.Log(), "are not read"), true)
+	})
+}

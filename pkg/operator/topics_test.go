@@ -223,3 +223,30 @@ func TestEachInstanceKeepsOnlyWhatItOwns(t *testing.T) {
 		}
 	})
 }
+
+func TestOutgrownGroupFinishesItsInboxAndThenRefuses(t *testing.T) {
+	for _, running := range []bool{true, false} {
+		t.Run(fmt.Sprint("running=", running), func(t *testing.T) {
+			simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+				m := slow(20 * time.Second)
+				old := c.Start(c.Config(testkit.Basic), m)
+				c.SendMany("r", 6, 1)
+				if awaitCalls(t, m, 1); !running {
+					old.Stop()
+				}
+				_, err := c.Admin.UpdatePartitions(t.Context(), 2, testkit.Requests)
+				if must(t, err); !running {
+					old = c.Start(c.Config(testkit.Basic), m)
+				}
+				time.Sleep(40 * time.Second)
+				c.Send("k", "later")
+				refused(t, old, "start_offset: group:chat-processor")
+				c.Responses(6)
+				refused(t, c.Start(c.Config(testkit.Basic), m), "start_offset: group:chat-processor")
+				c.Start(c.Config(testkit.Basic+`kafka: {group: next, start_offset: "group:chat-processor"}`), m)
+				settled(t, c, 7)
+				equal(t, "calls", len(m.Calls()), 7)
+			})
+		})
+	}
+}

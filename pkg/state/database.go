@@ -20,9 +20,10 @@ type database struct {
 	store *Store
 	name  string
 	log   *slog.Logger
-	// opening sends failures to openFailure, as an open may be tried again on an empty directory.
-	opening     atomic.Bool
-	openFailure atomic.Pointer[error]
+	// Until opened is set, failures go to openFailure and not to the store, as
+	// the open may be tried again on an empty directory.
+	opened      atomic.Bool
+	openFailure chan error
 }
 
 func rowsOptions() *pebble.Options {
@@ -45,26 +46,28 @@ func journalOptions() *pebble.Options {
 }
 
 func (s *Store) openDatabase(name string, options func() *pebble.Options, log *slog.Logger) (*database, error) {
-	d := &database{store: s, name: name, log: log}
-	_, err := s.dir.fs.Stat(s.dir.join(d.damageMark()))
-	if err == nil {
-		err = errors.New("an earlier run read damaged data")
-	} else if err = d.open(options()); err == nil {
+	open := func() (*database, error) {
+		d := &database{store: s, name: name, log: log, openFailure: make(chan error, 1)}
+		if err := d.open(options()); err != nil {
+			return nil, err
+		}
 		return d, nil
-	} else if isEnvironmental(err) {
-		return nil, err
+	}
+	err := errors.New("an earlier run read damaged data")
+	if _, unmarked := s.dir.fs.Stat(s.dir.join(name + damageMark)); unmarked != nil {
+		var d *database
+		if d, err = open(); err == nil || isEnvironmental(err) {
+			return d, err
+		}
 	}
 	log.Warn("dropping a damaged database; committed state comes back from the changelog", "dir", s.dir.join(name), "cause", err)
 	if err := s.dir.fs.RemoveAll(s.dir.join(name)); err != nil {
 		return nil, err
 	}
-	if err := s.dir.fs.RemoveAll(s.dir.join(d.damageMark())); err != nil {
+	if err := s.dir.fs.RemoveAll(s.dir.join(name + damageMark)); err != nil {
 		return nil, err
 	}
-	if err := d.open(options()); err != nil {
-		return nil, err
-	}
-	return d, nil
+	return open()
 }
 
 // isEnvironmental tells a disk that is full, failing or forbidden from data that
@@ -74,7 +77,7 @@ func isEnvironmental(err error) bool {
 	return errors.Is(err, fs.ErrPermission) || errors.As(err, &errno) && errno != syscall.ENOENT
 }
 
-func (d *database) open(options *pebble.Options) (err error) {
+func (d *database) open(options *pebble.Options) error {
 	// The format is pinned so that a newer Pebble does not upgrade files by itself.
 	options.FormatMajorVersion = pebble.FormatTableFormatV6
 	options.FS, options.Logger = d.store.dir.fs, pebbleLogger{d}
@@ -86,33 +89,62 @@ func (d *database) open(options *pebble.Options) (err error) {
 		},
 		DataCorruption: func(info pebble.DataCorruptionInfo) { _ = d.damaged(info.Details) },
 	}
-	d.openFailure.Store(nil)
-	d.opening.Store(true)
-	defer d.opening.Store(false)
-	defer recoverInto(&err)
-	if d.db, err = pebble.Open(d.store.dir.join(d.name), options); err != nil {
+	returned := make(chan error, 1)
+	go func() {
+		var err error
+		defer func() { returned <- err }()
+		defer recoverInto(&err)
+		d.db, err = pebble.Open(d.store.dir.join(d.name), options)
+	}()
+	select {
+	case err := <-returned:
+		if d.opened.Store(true); err == nil && len(d.openFailure) > 0 {
+			return errors.Join(<-d.openFailure, d.db.Close())
+		}
 		return err
+	case failure := <-d.openFailure:
+		return d.abandonOpen(failure, returned)
 	}
-	if failure := d.openFailure.Load(); failure != nil {
-		return errors.Join(*failure, d.db.Close())
+}
+
+// abandonOpen does not wait for a Pebble that retries a flush to a full disk
+// without end. The directory stays locked for as long as that goes on.
+func (d *database) abandonOpen(failure error, returned <-chan error) error {
+	finish := func() {
+		if <-returned == nil {
+			_ = d.db.Close()
+		}
 	}
-	return nil
+	if !isEnvironmental(failure) {
+		finish()
+		return failure
+	}
+	dir := d.store.dir
+	d.store.dir.lock = nil
+	go func() {
+		finish()
+		_ = dir.release()
+	}()
+	return failure
 }
 
 func (d *database) report(err error) {
-	if d.opening.Load() {
-		d.openFailure.CompareAndSwap(nil, &err)
+	if d.opened.Load() {
+		_ = d.store.fail(err)
 		return
 	}
-	_ = d.store.fail(err)
+	select {
+	case d.openFailure <- err:
+	default:
+	}
 }
 
-func (d *database) damageMark() string { return d.name + ".damaged" }
+const damageMark = ".damaged"
 
 // damaged leaves a mark, so that the next start drops this database.
 func (d *database) damaged(cause error) error {
 	if d.store.Err() == nil {
-		d.report(errors.Join(fmt.Errorf("damaged data, which the next start drops and restores: %w", cause), d.store.dir.write(d.damageMark(), nil)))
+		d.report(errors.Join(fmt.Errorf("damaged data, which the next start drops and restores: %w", cause), d.store.dir.write(d.name+damageMark, nil)))
 	}
 	return d.store.Err()
 }
