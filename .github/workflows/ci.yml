@@ -15,7 +15,20 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
+    # .ci/run installs Debian's packages.
+    container: golang:1.26-bookworm
     timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: .ci/run
+
+  # The runner itself has Docker, kubectl and systemd, which that container lacks.
+  deploy:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
     steps:
       - uses: actions/checkout@v5
         with:
@@ -23,4 +36,6 @@ jobs:
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
-      - run: .ci/run
+      - run: go test -v ./deploy
+      - run: docker build -f deploy/Dockerfile -t chat-processor .
+      - run: docker run --rm chat-processor demo

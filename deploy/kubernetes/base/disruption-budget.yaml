@@ -4,7 +4,7 @@ metadata:
   name: chat-processor
 spec:
   maxUnavailable: 1
-  # While Kafka is down no pod is ready, and that must not block a node's drain.
+  # Pods that cannot reach Kafka never become ready, and that must not block a node's drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
