@@ -99,18 +99,21 @@ func (m moment) Set(text string) error {
 	return errors.New("give how long ago, such as 90m or 2d, or a time, such as 2026-01-31 or 2026-01-31T22:00:00Z")
 }
 
-// parseAgo takes a duration as the configuration does, and whole or part days.
+// parseAgo takes a duration as the configuration does, or a number of days.
 func parseAgo(text string) (time.Duration, bool) {
-	text, factor := strings.TrimPrefix(text, "-"), time.Duration(1)
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		text, factor = days+"h", 24
-	} else if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
+	// A bare number beyond maxSeconds is more likely a date or a Unix time.
+	const maxSeconds, maxDays = 1e7, 1e5
+	text = strings.TrimPrefix(text, "-")
+	number, inDays := strings.CutSuffix(text, "d")
+	count, err := strconv.ParseFloat(number, 64)
+	switch {
+	case err != nil:
+		ago, err := time.ParseDuration(text)
+		return ago, err == nil && ago >= 0
+	case inDays:
+		return time.Duration(count * float64(24*time.Hour)), count >= 0 && count <= maxDays
 	}
-	// A bare number beyond this is more likely a Unix time or a date.
-	const longest = 200 * 24 * time.Hour
-	ago, err := time.ParseDuration(text)
-	return ago * factor, err == nil && ago >= 0 && (ago <= longest || !strings.HasSuffix(text, "s") && ago <= 100*longest)
+	return time.Duration(count * float64(time.Second)), count >= 0 && count <= maxSeconds
 }
 
 func checkPeriod(since, until time.Time) error {

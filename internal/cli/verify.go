@@ -10,7 +10,7 @@ import (
 	"github.com/chatprocessor/chat-processor/internal/verify"
 )
 
-const pendingIDsShown = 10
+const pendingIDsShown = 3
 
 func (a *app) verifyCommand() *cobra.Command {
 	var asJSON bool

@@ -205,8 +205,12 @@ func (a *archive) each(ctx context.Context, results *tally, visit func(*recordin
 		if current == nil {
 			return nil
 		}
+		if limit := int64(a.opts.Limit); limit > 0 && limit < a.count {
+			a.scanner.Report("replaying", taken, limit)
+		} else {
+			a.scanner.Report("replaying", seen, a.count)
+		}
 		seen++
-		a.scanner.Report("replaying", seen, a.count)
 		if current.request == nil {
 			results.update(func(report *Report) { report.Unanswered++ })
 			return nil

@@ -18,7 +18,7 @@ import (
 // A processor's transaction times out well within this.
 const defaultPatience = 2 * time.Minute
 
-// ErrStop, returned by a visitor, ends a read early and without an error.
+// ErrStop is what a visitor returns to end a read early and without an error.
 var ErrStop = errors.New("stop reading")
 
 // Progress says how far a stage has come. Total is zero when it is not known.
@@ -84,10 +84,13 @@ func (s *Scanner) readSpan(ctx context.Context, span *Span, visit func(*kgo.Reco
 				return err
 			}
 		}
-		reached(reader.Position)
 		if reader.Position > from {
 			moved = time.Now()
-		} else if time.Since(moved) > patience {
+			reached(reader.Position)
+			continue
+		}
+		s.Report("waiting for an open transaction on "+span.Topic, 0, 0)
+		if time.Since(moved) > patience {
 			return fmt.Errorf("an open transaction has held %s partition %d at offset %d for %s: try again once it has ended",
 				span.Topic, span.Partition, reader.Position, patience)
 		}

@@ -101,12 +101,7 @@ func (r *Report) sort() {
 }
 
 func (a *audit) find(kind Kind, r *request, format string, args ...any) {
-	count := &a.report.Duplicates
-	if kind == Lost {
-		count = &a.report.Lost
-	} else if kind == Misordered {
-		count = &a.report.Misordered
-	}
+	count := map[Kind]*int{Duplicate: &a.report.Duplicates, Lost: &a.report.Lost, Misordered: &a.report.Misordered}[kind]
 	if *count++; *count <= a.maxListed {
 		a.report.Findings = append(a.report.Findings, Finding{kind, r.Name, r.Partition, r.Offset, fmt.Sprintf(format, args...)})
 	}

@@ -275,7 +275,7 @@ func TestALateMarkerIsWaitedFor(t *testing.T) {
 	}
 	commit := sync.OnceFunc(func() { p.Must(end(kgo.TryCommit)) })
 	report := p.audit(verify.Options{Progress: func(at scan.Progress) {
-		if at.Stage == "reading "+p.Topics.Responses {
+		if strings.HasPrefix(at.Stage, "waiting") {
 			commit()
 		}
 	}})
