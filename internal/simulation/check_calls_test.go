@@ -19,7 +19,11 @@ func (e *evidence) matchResults() map[*call]time.Duration {
 	for _, t := range e.trails {
 		for _, entry := range t.steps {
 			result := entry.Input.Result
-			if result == nil || result.Refused == step.RefusedOutage || result.Tool != nil && result.Tool.ErrorType == "interrupted" {
+			if result == nil || result.Refused == step.RefusedOutage {
+				continue
+			}
+			if result.Tool != nil && result.Tool.ErrorType == "interrupted" {
+				e.count("tool call given up after a restore") // checkOutcome decides whether that may be.
 				continue
 			}
 			c := t.callBehind(result, e.timeOf(entry))

@@ -120,7 +120,7 @@ func (e *evidence) mayFailWith(t *trail) (reasons []events.Reason) {
 		if (tool.fails || tool.hangs) && e.OnExceeded == "fail" {
 			reasons = append(reasons, events.ReasonToolFailed)
 		}
-		interrupted := tool.name == "refund" && (!e.Planned || e.Slow)
+		interrupted := tool.name == "refund" && (!e.Planned && !e.Steady || e.Slow)
 		if interrupted || tool.hangs && tool.name != "lookup" || t.answeredLate {
 			reasons = append(reasons, events.ReasonReplayUnsafe)
 		}

@@ -15,6 +15,7 @@
 // instances draw, and so not who gets which partition. A failure prints its seed,
 // its schedule and what happened, but it may take several runs to see it again.
 //
-// The broker is kfake, so replication and compaction are not simulated. A freeze
-// stops an instance's network and not its goroutines. Writes to disk take no time.
+// The broker is kfake, so there is no replication, and compaction runs only while
+// the group is stopped. A freeze stops an instance's network and not its
+// goroutines. Writes to disk take no time.
 package simulation

@@ -2,8 +2,8 @@ package simulation
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"sync"
@@ -57,6 +57,8 @@ type machine struct {
 	supervised chan struct{}
 	disk       disk
 	backups    []disk
+	// waiting are the faults for the next process.
+	waiting []fault
 }
 
 func newMachine(w *world, number int) *machine {
@@ -97,6 +99,22 @@ func (m *machine) awaitOff() {
 	}
 }
 
+func (m *machine) aim(f fault) {
+	if p := m.running(); p != nil && !f.atRestart {
+		p.arm(f)
+	} else if f.atRestart {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.waiting = append(m.waiting, f)
+	}
+}
+
+func (m *machine) forgetFaults() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.waiting = nil
+}
+
 func (m *machine) supervise() {
 	for p := m.next(); p != nil; p = m.next() {
 		left, back := p.run()
@@ -125,6 +143,10 @@ func (m *machine) next() *process {
 	}
 	m.starts++
 	m.process = newProcess(m.w, m.number, m.starts, m.disk)
+	for _, f := range m.waiting {
+		m.process.arm(f)
+	}
+	m.waiting = nil
 	return m.process
 }
 
@@ -140,8 +162,8 @@ type process struct {
 	// serving ends with a planned stop, and alive with the process.
 	serving, alive context.Context
 	signal, kill   context.CancelFunc
-	// ioErrors is how many of the next disk operations fail.
-	ioErrors atomic.Int32
+	// After soundOperations more, ioErrors operations on the disk fail.
+	soundOperations, ioErrors atomic.Int32
 
 	mu sync.Mutex
 	// diskFailedAt is zero while no operation has failed.
@@ -265,7 +287,10 @@ func (p *process) crash(back restart) {
 
 // MaybeError implements errorfs.Injector.
 func (p *process) MaybeError(op errorfs.Op) error {
-	if p.ioErrors.Load() <= 0 || op.Kind == errorfs.OpFileClose || op.Kind == errorfs.OpGetDiskUsage || p.ioErrors.Add(-1) < 0 {
+	if p.ioErrors.Load() <= 0 || op.Kind == errorfs.OpFileClose || op.Kind == errorfs.OpGetDiskUsage {
+		return nil
+	}
+	if p.soundOperations.Add(-1) >= 0 || p.ioErrors.Add(-1) < 0 || p.link.isSevered() {
 		return nil
 	}
 	p.mu.Lock()
@@ -275,5 +300,5 @@ func (p *process) MaybeError(op errorfs.Op) error {
 		p.w.note("%v gets an I/O error on %s", p, op.Path)
 		p.w.count("I/O error")
 	}
-	return errors.Join(errorfs.ErrInjected, syscall.EIO)
+	return &fs.PathError{Op: "use", Path: op.Path, Err: syscall.EIO}
 }

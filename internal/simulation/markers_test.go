@@ -65,12 +65,7 @@ func (w *world) deliverCommit(end *kmsg.EndTxnRequest) {
 	request := frame(kmsg.NewRequestFormatter().AppendRequest(nil, end, 0))
 	for range 50 {
 		for _, address := range w.cluster.ListenAddrs() {
-			broker, err := w.config.Kafka.Dial(w.ctx, "tcp", address)
-			if err != nil {
-				continue
-			}
-			reply, err := exchange(broker, request)
-			_ = broker.Close()
+			reply, err := w.send(transit{address, request})
 			response := kmsg.EndTxnResponse{Version: end.Version}
 			if err == nil && response.ReadFrom(reply[9:]) == nil && response.ErrorCode == 0 {
 				return

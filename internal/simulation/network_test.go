@@ -78,7 +78,44 @@ func (m moment) String() string {
 // trap springs once. It reports whether the connection breaks.
 type trap struct {
 	moment
-	spring func() (cut bool)
+	skip   int
+	spring func(transit) (cut bool)
+}
+
+// transit is a request on its way to a broker.
+type transit struct {
+	address string
+	request frame
+}
+
+// send uses a connection of its own, with no fault in the way.
+func (w *world) send(t transit) (frame, error) {
+	broker, err := w.config.Kafka.Dial(w.ctx, "tcp", t.address)
+	if err != nil {
+		return nil, err
+	}
+	defer broker.Close()
+	return exchange(broker, t.request)
+}
+
+// holdBack delivers a request at a later moment, when its sender has long sent it again.
+func (l *link) holdBack(held transit, until moment) {
+	w := l.p.w
+	// A straggler's own second sending would be the first such moment.
+	skip := 0
+	if held.request.key() == until.key {
+		skip = 1
+	}
+	l.update(func() {
+		l.traps = append(l.traps, &trap{moment: until, skip: skip, spring: func(transit) bool {
+			if l.awaitMarkers(l.p.alive, held.request.key()) {
+				w.note("%v's old %s arrives %v", l.p, held.request.key().Name(), until)
+				w.count("straggler")
+				_, _ = w.send(held) // Nobody waits for the answer.
+			}
+			return false
+		}})
+	})
 }
 
 // link is a process's network. It relays whole requests, so a fault can fall between any two.
@@ -87,7 +124,7 @@ type link struct {
 
 	mu      sync.Mutex
 	severed bool
-	traps   []trap
+	traps   []*trap
 	// Nothing passes until frozenUntil, and nothing about the group until deafUntil.
 	frozenUntil, deafUntil time.Duration
 	// zombie has the periods in which the process may be out of the group and not know.
@@ -167,7 +204,7 @@ func (l *link) dial(ctx context.Context, network, address string) (net.Conn, err
 	go func() {
 		defer hangUp()
 		for request := range requests {
-			reply := l.relay(open, broker, request)
+			reply := l.relay(open, broker, transit{address, request})
 			if reply == nil {
 				return
 			}
@@ -180,14 +217,14 @@ func (l *link) dial(ctx context.Context, network, address string) (net.Conn, err
 }
 
 // relay returns nil to break the connection.
-func (l *link) relay(open context.Context, broker net.Conn, request frame) frame {
-	key := request.key()
+func (l *link) relay(open context.Context, broker net.Conn, t transit) frame {
+	request, key := t.request, t.request.key()
 	if key == kmsg.JoinGroup {
 		if join, _ := request.request().(*kmsg.JoinGroupRequest); join.InstanceID != nil {
 			l.update(func() { l.instanceID = *join.InstanceID })
 		}
 	}
-	if !sleep(open, l.p.w.Latency) || !l.pass(open, moment{key: key}) || !l.awaitMarkers(open, key) {
+	if !sleep(open, l.p.w.Latency) || !l.pass(open, moment{key: key}, t) || !l.awaitMarkers(open, key) {
 		return nil
 	}
 	reply := l.commitLate(request)
@@ -197,22 +234,24 @@ func (l *link) relay(open context.Context, broker net.Conn, request frame) frame
 			return nil
 		}
 	}
-	if !l.pass(open, moment{key: key, after: true}) {
+	if !l.pass(open, moment{key: key, after: true}, t) {
 		return nil
 	}
 	return reply
 }
 
 // pass springs the trap that waits for this moment, and then waits out a freeze.
-func (l *link) pass(open context.Context, at moment) bool {
+func (l *link) pass(open context.Context, at moment, t transit) bool {
 	var sprung *trap
 	l.update(func() {
-		if i := slices.IndexFunc(l.traps, func(t trap) bool { return t.moment == at }); i >= 0 {
-			sprung = new(l.traps[i])
-			l.traps = slices.Delete(l.traps, i, i+1)
+		if i := slices.IndexFunc(l.traps, func(t *trap) bool { return t.moment == at }); i >= 0 {
+			if l.traps[i].skip--; l.traps[i].skip < 0 {
+				sprung = l.traps[i]
+				l.traps = slices.Delete(l.traps, i, i+1)
+			}
 		}
 	})
-	if sprung != nil && sprung.spring() {
+	if sprung != nil && sprung.spring(t) {
 		return false
 	}
 	for {

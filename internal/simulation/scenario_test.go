@@ -36,8 +36,14 @@ type settings struct {
 	Latency                       time.Duration
 	// Planned allows only faults after which no call may be repeated.
 	Planned bool
+	// Steady adds faults of transactions to those, but none that takes a partition away unannounced.
+	Steady bool
 	// Slow allows calls that outlast a drain or time out.
 	Slow bool
+	// Backlog sends many quick requests at once, and Churn aims the faults at the group's requests.
+	Backlog, Churn bool
+	// Pieces makes some requests larger than the changelog's records, so that values have to be split.
+	Pieces bool
 	// EditPrompt gives every process another prompt.
 	EditPrompt                        bool
 	Concurrency, InboxBytes, Requests int
@@ -62,10 +68,11 @@ func newScenario(seed uint64) *scenario {
 	s := &scenario{seed: seed, settings: settings{
 		Partitions: pick(d, 1, 2, 3, 4), Brokers: pick(d, 1, 1, 1, 3), Machines: pick(d, 1, 2, 2, 3, 3),
 		TransactionsV2: d.oneIn(2), Latency: pick(d, time.Millisecond, 5*time.Millisecond, 30*time.Millisecond),
-		Planned: d.oneIn(4), Slow: d.oneIn(3), EditPrompt: d.oneIn(3),
+		Planned: d.oneIn(4), Slow: d.oneIn(3), EditPrompt: d.oneIn(3), Backlog: d.oneIn(5), Churn: d.oneIn(4), Pieces: d.oneIn(4),
 		Concurrency: pick(d, 1, 2, 64, 64), InboxBytes: pick(d, 1024, 1<<20, 1<<20), Requests: pick(d, 2, 1000, 1000, 1000),
 		Scope: pick(d, "request", "request", "key", "global"), OnExceeded: pick(d, "fail", "guide"),
 	}}
+	s.Steady = !s.Planned && d.oneIn(4)
 	s.requests = drawRequests(d, s.settings)
 	s.faults = drawFaults(d, s.settings)
 	return s
@@ -100,8 +107,8 @@ tools:
   - {name: worker}
   - {name: http, url: "http://127.0.0.1:1/tool"}
   - {name: lookup, idempotent: true}
-  - {name: refund}
-tool_reflection: {max_retries: %d, scope: %s, on_exceeded: %s}
+  - {name: refund, max_concurrency: %[7]d}
+tool_reflection: {max_retries: %[10]d, scope: %s, on_exceeded: %s}
 chat_model_setups:
   - {name: plain, model: plain, connection: first, prompt: rules}
   - {name: agent, model: agent, connection: second, prompt: rules, tools: [worker, http, lookup, refund], memory: {max_messages: 1000}}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -52,6 +53,14 @@ func simulate(t *testing.T, s *scenario, inspect func(*testing.T, *evidence)) *r
 		panic(fmt.Sprintf("the simulation hangs: %v\n%v", s, r))
 	})
 	defer watchdog.Stop()
+	defer func() {
+		// Pebble leaves a goroutine behind when its disk fails as it opens. Any other leak is a fault.
+		cause := recover()
+		if leak := strings.Contains(fmt.Sprint(cause), "blocked goroutines remain"); cause != nil && (!leak || r.seen["I/O error"] == 0) {
+			t.Errorf("%v\n%v", s, r)
+			panic(cause)
+		}
+	}()
 	synctest.Test(t, func(t *testing.T) {
 		found := play(t, s, r)
 		if len(r.violations) > 0 {

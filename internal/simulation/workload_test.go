@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -23,6 +24,7 @@ type request struct {
 	// anonymous requests have no id, so only their offset keeps them from running twice.
 	anonymous bool
 	target    string
+	padding   int
 	// choice is what a router's strategy says. It is empty to abstain.
 	choice       string
 	routingFails bool
@@ -65,9 +67,13 @@ type toolScript struct {
 
 func drawRequests(d dice, s settings) []*request {
 	requests := make([]*request, 30+d.IntN(30))
+	bunched := 2
+	if s.Backlog {
+		requests, bunched = make([]*request, 120), 25
+	}
 	times := make([]time.Duration, len(requests))
 	for i := range times {
-		if times[i] = d.upTo(busyPeriod); i > 0 && d.oneIn(2) {
+		if times[i] = d.upTo(busyPeriod); i > 0 && !d.oneIn(bunched) {
 			times[i] = times[i-1]
 		}
 	}
@@ -110,6 +116,12 @@ func drawRequest(d dice, s settings) *request {
 	}
 	for range pick(d, 0, 1, 1, 2, 4) {
 		r.rounds = append(r.rounds, drawRound(d, s))
+	}
+	if s.Pieces && d.oneIn(10) {
+		r.padding = 15000
+	}
+	if s.Backlog && !d.oneIn(8) {
+		r.stumbles, r.rounds, r.takes = nil, nil, d.upTo(200*time.Millisecond)
 	}
 	if s.Slow && len(r.rounds) < 2 && len(r.broken) == 0 && d.oneIn(8) {
 		if r.stumbles = []stumble{silence}; d.oneIn(2) {
@@ -177,7 +189,8 @@ func (r *request) value() []byte {
 	if r.anonymous && r.kind != conflict {
 		id = ""
 	}
-	return fmt.Appendf(nil, `{%s"model":%q,"messages":[{"role":"user","content":"%v %s"}],"user_context":%d}`, id, r.target, r, r.choice, r.number)
+	return fmt.Appendf(nil, `{%s"model":%q,"messages":[{"role":"user","content":"%v %s%s"}],"user_context":%d}`,
+		id, r.target, r, r.choice, strings.Repeat(".", r.padding), r.number)
 }
 
 // sendRequests returns after the last.

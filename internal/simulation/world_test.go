@@ -112,6 +112,9 @@ func play(t *testing.T, s *scenario, r *report) *evidence {
 	defer w.background.Wait()
 	defer end()
 	w.config = w.configure(0)
+	if s.Pieces {
+		w.must(w.cluster.CreateTopic(testkit.Changelog, int32(s.Partitions), map[string]string{"cleanup.policy": "compact", "max.message.bytes": "16384"}))
+	}
 	for i := range machineCount {
 		w.machines = append(w.machines, newMachine(w, i))
 	}

@@ -1,0 +1,109 @@
+package simulation
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// These cases put one fault exactly where one safeguard matters, so they do not depend on a seed's luck.
+
+// oneMachine has one partition, so it is certain who owns it.
+func oneMachine(v2 bool, requests []*request, faults ...fault) *scenario {
+	for i, r := range requests {
+		r.number = i
+	}
+	return &scenario{requests: requests, faults: faults, settings: settings{
+		Partitions: 1, Brokers: 1, Machines: 1, TransactionsV2: v2, Latency: time.Millisecond, EditPrompt: true,
+		Concurrency: 8, InboxBytes: 1 << 20, Requests: 100, Scope: "request", OnExceeded: "fail",
+	}}
+}
+
+// oneCall is in flight from 3 s to 7 s.
+func oneCall() []*request {
+	return []*request{{at: 3 * time.Second, key: "k", target: "plain", anonymous: true, takes: 4 * time.Second}}
+}
+
+func onBothProtocols(t *testing.T, test func(t *testing.T, v2 bool)) {
+	t.Helper()
+	t.Run("transaction.version=0", func(t *testing.T) { test(t, false) })
+	t.Run("transaction.version=2", func(t *testing.T) { test(t, true) })
+}
+
+// expect also wants the fault to have struck, or the case would prove nothing.
+func expect(t *testing.T, s *scenario, struck string, calls int) {
+	t.Helper()
+	if r := simulate(t, s, nil); !t.Failed() && (r.seen[struck] == 0 || r.seen["call"] != calls) {
+		t.Errorf("want a fault %q and %d calls, have %v\n%v", struck, calls, r.seen, r)
+	}
+}
+
+func TestZombieThatCommitsBeforeItsNextHeartbeatIsFenced(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, v2 bool) {
+		expect(t, oneMachine(v2, oneCall(),
+			fault{at: 4 * time.Second, kind: evict, lasts: 8 * time.Second},
+			fault{at: 4100 * time.Millisecond, kind: scaleUp, machine: 1},
+		), "eviction", 2)
+	})
+}
+
+func TestJournaledReplySurvivesAPowerCut(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, v2 bool) {
+		expect(t, oneMachine(v2, oneCall(),
+			fault{at: 4 * time.Second, kind: crash, when: &moment{key: kmsg.Produce}, back: restart{with: syncedDisk}},
+		), "crash leaving "+string(syncedDisk), 1)
+	})
+}
+
+func TestRestoreWaitsForTheLastOwnersMarkers(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, v2 bool) {
+		expect(t, oneMachine(v2, oneCall(),
+			fault{at: 4 * time.Second, kind: lateMarker, lasts: 6 * time.Second, times: 1},
+			fault{at: 5 * time.Second, kind: plannedStop, back: restart{with: lostDisk}},
+		), "late markers", 1)
+	})
+}
+
+// Without transaction.version 2, nothing in an EndTxn says which transaction it ends.
+func TestStragglingEndTxnDoesNotCommitTheNextTransaction(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, v2 bool) {
+		expect(t, oneMachine(v2, oneCall(),
+			fault{at: 2900 * time.Millisecond, kind: straggler, when: &moment{key: kmsg.EndTxn}, arrives: moment{key: kmsg.Produce, after: true}},
+			fault{at: 6 * time.Second, kind: errorCode, code: brokerError{kmsg.TxnOffsetCommit, kerr.IllegalGeneration}, times: 1},
+		), "straggler", 1)
+	})
+}
+
+func TestOffsetResetNeitherRepeatsNorSkips(t *testing.T) {
+	for name, times := range map[string]int{"earliest": 1, "latest": 2} {
+		t.Run(name, func(t *testing.T) {
+			// The second request comes while the group drains, so it is unread at the reset.
+			requests := append(oneCall(), &request{at: 6 * time.Second, target: "plain", anonymous: true})
+			expect(t, oneMachine(true, requests, fault{at: 5 * time.Second, kind: resetOffset, times: times}), "offset reset", 2)
+		})
+	}
+}
+
+// The commit that is hit carries a reply which orders a tool of each kind.
+func TestFaultAtEveryStepOfACommit(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, v2 bool) {
+		keys := []kmsg.Key{kmsg.Produce, kmsg.TxnOffsetCommit, kmsg.EndTxn}
+		if !v2 {
+			keys = append(keys, kmsg.AddPartitionsToTxn, kmsg.AddOffsetsToTxn)
+		}
+		for _, key := range keys {
+			for _, at := range []moment{{key, false}, {key, true}} {
+				for struck, kind := range map[string]faultKind{"crash leaving " + string(syncedDisk): crash, "broken connection": cut} {
+					t.Run(fmt.Sprint(kind, " ", at), func(t *testing.T) {
+						requests := oneCall()
+						requests[0].target, requests[0].rounds = "agent", [][]toolScript{{{name: "http"}, {name: "lookup"}, {name: "worker"}}}
+						expect(t, oneMachine(v2, requests, fault{at: 4 * time.Second, kind: kind, when: &at, back: restart{with: syncedDisk}}), struck, 4)
+					})
+				}
+			}
+		}
+	})
+}
