@@ -6,13 +6,11 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/chatprocessor/chat-processor/internal/admin"
 	"github.com/chatprocessor/chat-processor/internal/inspect"
 	"github.com/chatprocessor/chat-processor/internal/observe"
-	"github.com/chatprocessor/chat-processor/pkg/state"
 )
 
 // serveAdmin opens the admin port, if there is one, and returns all who observe the loop.
@@ -44,22 +42,4 @@ func (o *Operator) serveAdmin(cluster *cluster) (observers []observe.Observer, s
 		o.options.Listening(listener.Addr())
 	}
 	return append(observers, handler), func() { _ = server.Close() }, nil
-}
-
-// watchStorage lets scrapes read the store until stop. The registry may outlive it.
-func (o *Operator) watchStorage(store *state.Store) (stop func()) {
-	var mu sync.Mutex
-	o.metrics.WatchStorage(func() []observe.Storage {
-		mu.Lock()
-		defer mu.Unlock()
-		if store == nil {
-			return nil
-		}
-		return store.Figures()
-	})
-	return func() {
-		mu.Lock()
-		defer mu.Unlock()
-		store = nil
-	}
 }

@@ -18,6 +18,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"slices"
@@ -113,13 +114,14 @@ func (o *Operator) Run(ctx context.Context) (err error) {
 	if o.started.Swap(true) {
 		return errors.New("this operator has already run: make a new one")
 	}
+	defer o.closeProviders()
 	store, err := state.Open(o.cfg.State.Dir, o.options.FS, o.log)
 	if err != nil {
 		return err
 	}
-	stopWatching := o.watchStorage(store)
+	o.metrics.WatchStorage(store.Figures)
 	defer func() {
-		stopWatching()
+		o.metrics.WatchStorage(nil) // The registry may outlive the store.
 		err = errors.Join(err, store.Close())
 	}()
 
@@ -166,6 +168,14 @@ func (o *Operator) Run(ctx context.Context) (err error) {
 		return err
 	}
 	return l.serve(ctx.Done())
+}
+
+func (o *Operator) closeProviders() {
+	for _, c := range o.connections {
+		if closer, ok := c.provider.(io.Closer); ok {
+			_ = closer.Close() // Only idle connections are left.
+		}
+	}
 }
 
 func shutdownTracer(ctx context.Context, tracer *tracing.Tracer) {
