@@ -36,7 +36,7 @@ func TestBadRecordsBecomeDeadLettersAndBlockNothing(t *testing.T) {
 		}
 		for _, input := range inputs {
 			sent := c.Record("k", input.value)
-			sent.Headers = []kgo.RecordHeader{{Key: "tenant", Value: []byte("t1")}}
+			sent.Headers = []kgo.RecordHeader{{Key: "tenant", Value: []byte("t1")}, {Key: "source.topic", Value: []byte("upstream")}}
 			c.Produce(sent)
 		}
 		responses := c.Responses(3)
@@ -50,6 +50,7 @@ func TestBadRecordsBecomeDeadLettersAndBlockNothing(t *testing.T) {
 		for offset, input := range inputs {
 			if letter := letters[fmt.Sprint(offset)]; letter != nil {
 				equal(t, "reason", testkit.Header(letter, "error.reason"), input.reason)
+				equal(t, "the producer's header, then ours", string(letter.Headers[1].Value)+" "+testkit.Header(letter, "source.topic"), "upstream chat-requests")
 				equal(t, "the original", fmt.Sprint(letter.Key, letter.Value == nil, letter.Value, testkit.Header(letter, "tenant")), fmt.Sprint([]byte("k"), input.value == nil, input.value, "t1"))
 			}
 		}

@@ -131,8 +131,7 @@ func (l *loop) deadLetter(p *partition, d deadLetter) {
 	if d.toolsRan {
 		add("tools.ran", "true")
 	}
-	// A dead letter that was sent in again by hand still has the headers of its first failure.
-	original := slices.DeleteFunc(headersOf(d.row), func(h kgo.RecordHeader) bool { return slices.Contains(deadLetterHeaders, h.Key) })
+	original := headersOf(d.row)
 	out := kgo.Record{Topic: l.cfg.Kafka.Topics.DeadLetters, Key: d.row.Key, Value: d.row.Value, Headers: slices.Concat(original, added)}
 	if !l.fits(&out) {
 		add("error.value_omitted", "true")
@@ -147,11 +146,6 @@ func (l *loop) deadLetter(p *partition, d deadLetter) {
 	p.output(out)
 	p.open.report.DeadLetters = append(p.open.report.DeadLetters, d.reason)
 	l.log.Warn("dead letter", "reason", d.reason, "topic", d.topic, "partition", p.id, "offset", d.offset)
-}
-
-var deadLetterHeaders = []string{
-	"error.reason", "error.message", "error.detail", "error.value_omitted", "request.id", "tools.ran",
-	"source.topic", "source.partition", "source.offset", "source.group",
 }
 
 // shorten keeps an id from flooding a log.
