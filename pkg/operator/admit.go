@@ -17,6 +17,9 @@ func (l *loop) admit() {
 	if l.outgrown {
 		l.unadmitted = nil
 	}
+	if len(l.unadmitted) == 0 || l.paced() {
+		return
+	}
 	free := l.cfg.State.MaxInboxBytes - l.inboxBytes()
 	l.unadmitted = l.consume(l.unadmitted, maxAdmittingBytes, func(poll *fetched, read *kgo.Record) bool {
 		p := poll.owner

@@ -25,6 +25,7 @@ type caller struct {
 	factories   map[string]func(int32) wiring.Executor
 	// executors belongs to the loop's goroutine.
 	executors map[executorKey]func() wiring.Executor
+	idle      chan func()
 	finished  chan completion
 	results   chan []completion
 }
@@ -37,7 +38,8 @@ type executorKey struct {
 func newCaller(ctx context.Context, o *Operator, s services) *caller {
 	return &caller{
 		services: s, ctx: ctx, log: o.log, connections: o.connections, factories: o.options.Executors,
-		executors: map[executorKey]func() wiring.Executor{}, finished: make(chan completion, 1024), results: make(chan []completion),
+		executors: map[executorKey]func() wiring.Executor{}, idle: make(chan func()),
+		finished: make(chan completion, 1024), results: make(chan []completion),
 	}
 }
 
@@ -48,7 +50,7 @@ func (c *caller) start(f *flight, request tracing.Request, call step.Call) {
 	if call.Route != nil {
 		executor = c.executor(executorKey{call.Route.Executor, f.key.Partition})
 	}
-	go func() {
+	c.run(func() {
 		defer cancel()
 		var through connection
 		if call.Model != nil {
@@ -73,6 +75,29 @@ func (c *caller) start(f *flight, request tracing.Request, call step.Call) {
 		}
 		end(result)
 		send(c.ctx, c.finished, completion{flight: f, result: result})
+	})
+}
+
+// run reuses a goroutine that has just made a call, as its stack has already grown to what HTTP needs.
+func (c *caller) run(call func()) {
+	select {
+	case c.idle <- call:
+		return
+	default:
+	}
+	go func() {
+		patience := time.NewTimer(time.Second)
+		for {
+			call()
+			patience.Reset(time.Second)
+			select {
+			case call = <-c.idle:
+			case <-patience.C:
+				return
+			case <-c.ctx.Done():
+				return
+			}
+		}
 	}()
 }
 

@@ -44,6 +44,8 @@ type lane struct {
 	recentKeys map[record.Hash]int
 }
 
+func (l *lane) empty() bool { return l.cursor >= l.diskUntil && len(l.recent) == 0 }
+
 // waiting has no row or request when it was read from the index.
 type waiting struct {
 	slot    record.Slot
@@ -59,6 +61,7 @@ type scheduler struct {
 	recentBytes int64
 	// first rotates, so that every partition gets to go first.
 	first int
+	pacer
 }
 
 func newInbox(lanes []record.Lane, end int64) inbox {
@@ -136,7 +139,7 @@ func (l *loop) schedule() {
 
 func (l *loop) hasCapacity(lane *lane) bool {
 	maxActive, connections := l.cfg.State.MaxActiveRequests, l.plans.connections[lane.id]
-	if lane.cursor >= lane.diskUntil && len(lane.recent) == 0 || l.scheduler.active >= maxActive {
+	if lane.empty() || l.scheduler.active >= maxActive {
 		return false
 	}
 	if l.scheduler.queued[lane.id] < l.plans.lookahead(lane.id) {
@@ -205,6 +208,7 @@ func (l *loop) peek(p *partition, lane *lane) (waiting, bool) {
 
 func (l *loop) pop(lane *lane, w waiting) {
 	lane.cursor = w.slot.Offset + 1
+	l.scheduler.passed++
 	if w.row == nil {
 		lane.ahead = lane.ahead[1:]
 		return

@@ -299,6 +299,7 @@ func (l *loop) everySecond() {
 			p.dirty = p.dirty || l.now.Sub(p.position.AsOf) > 24*time.Hour
 		}
 	}
+	l.scheduler.everySecond(l.hasBacklog(func(*lane) bool { return true }))
 	l.applyChanges(true)
 	l.dropUnowned()
 	l.publishSnapshot(true)

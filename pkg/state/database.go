@@ -42,7 +42,8 @@ func rowsOptions() *pebble.Options {
 }
 
 func journalOptions() *pebble.Options {
-	return &pebble.Options{MemTableSize: 4 << 20, CacheSize: 16 << 20}
+	// Table statistics start during an open that replays the log, and panic if that open then fails.
+	return &pebble.Options{MemTableSize: 4 << 20, CacheSize: 16 << 20, DisableTableStats: true}
 }
 
 func (s *Store) openDatabase(name string, options func() *pebble.Options, log *slog.Logger) (*database, error) {
