@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"maps"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -285,8 +286,18 @@ func (p *process) crash(back restart) {
 	p.kill()
 }
 
+func (p *process) diskHasFailed() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.diskFailedAt != 0
+}
+
 // MaybeError implements errorfs.Injector.
 func (p *process) MaybeError(op errorfs.Op) error {
+	if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".sst") && p.diskHasFailed() {
+		// Pebble may retry a flush without end or pause, which would stop the clock.
+		time.Sleep(500 * time.Millisecond)
+	}
 	if p.ioErrors.Load() <= 0 || op.Kind == errorfs.OpFileClose || op.Kind == errorfs.OpGetDiskUsage {
 		return nil
 	}

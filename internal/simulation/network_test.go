@@ -22,7 +22,7 @@ func readFrame(conn net.Conn) (frame, error) {
 	if _, err := io.ReadFull(conn, size); err != nil {
 		return nil, err
 	}
-	f := append(size, make([]byte, binary.BigEndian.Uint32(size))...)
+	f := slices.Concat(size, make([]byte, binary.BigEndian.Uint32(size)))
 	_, err := io.ReadFull(conn, f[4:])
 	return f, err
 }

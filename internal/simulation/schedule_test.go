@@ -92,9 +92,9 @@ func drawFaults(d dice, s settings) []fault {
 	if s.Churn {
 		kinds = append(kinds, scaleUp, scaleUp, scaleDown, plannedStop, plannedStop)
 	}
-	faults := make([]fault, 4+d.IntN(20))
-	for i := range faults {
-		faults[i] = drawFault(d, s, pick(d, kinds...))
+	var faults []fault
+	for i := range 4 + d.IntN(20) {
+		faults = append(faults, drawFault(d, s, pick(d, kinds...)))
 		if i > 0 && d.oneIn(3) {
 			faults[i].at = faults[i-1].at + d.upTo(1500*time.Millisecond)
 		}

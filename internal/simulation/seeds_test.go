@@ -45,9 +45,9 @@ func TestSeeds(t *testing.T) {
 }
 
 // simulate fails the test on any violation. inspect, which may be nil, then gets the evidence inside the bubble.
-func simulate(t *testing.T, s *scenario, inspect func(*testing.T, *evidence)) *report {
+func simulate(t *testing.T, s *scenario, inspect func(*testing.T, *evidence)) (r *report) {
 	t.Helper()
-	r := &report{seen: map[string]int{}}
+	r = &report{seen: map[string]int{}}
 	watchdog := time.AfterFunc(hangLimit, func() {
 		debug.SetTraceback("all")
 		panic(fmt.Sprintf("the simulation hangs: %v\n%v", s, r))
