@@ -73,6 +73,16 @@ func TestDemoFromAnArchive(t *testing.T) {
 	sh.startProgram("", unpacked, "validate", "--config", "examples/reviews/processor.yaml").wantExit(0)
 }
 
+func TestDevLeavesATakenPortAlone(t *testing.T) {
+	taken := startBroker(t).Address()
+	sh := newShell(t, "PROCESSOR_KAFKA_BROKERS="+taken)
+	dev := sh.start("dev").await("is taken").await("Topics:")
+	own := strings.Fields(dev.stdout.String())[1]
+	sh.pipe(0, `{"model":"simulated-tools","messages":[{"content":"Order B7?"}]}`, "send", "-", "--wait", "--brokers", own).await("shipped")
+	sh.run(1, "tail", "requests").await("does not exist")
+	dev.stop()
+}
+
 func TestRunWaitsForItsBroker(t *testing.T) {
 	address := freeAddress(t)
 	config := tempFile(t, "processor.yaml", startModel(t, echo).config("", ""))

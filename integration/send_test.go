@@ -83,7 +83,7 @@ func TestSendStopsAtABadObject(t *testing.T) {
 			sh := brokerShell(t)
 			sh.pipe(1, bad, "send", "-").await("line 1").await("nothing was sent")
 			input := chatRequest("a", "1") + "\n" + chatRequest("b", "2") + bad + chatRequest("c", "3")
-			sh.pipe(1, input, "send", "-").await("line 4").await("sent the first 2 requests, up to line 3; the rest was not sent")
+			sh.pipe(1, input, "send", "-").await("line 4").await("sent 2 requests, up to line 3; the rest was not sent")
 			if records := sh.records("requests"); len(records) != 2 {
 				t.Errorf("%d records were sent, want 2", len(records))
 			}

@@ -197,5 +197,5 @@ func whatWasSent(job *submit.Job) string {
 	case job.Exhausted:
 		return "every request was sent"
 	}
-	return fmt.Sprintf("sent the first %s, up to line %d; the rest was not sent", plural(sent, "request"), job.LastLine)
+	return fmt.Sprintf("sent %s, up to line %d; the rest was not sent", plural(sent, "request"), job.LastLine)
 }
