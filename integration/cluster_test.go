@@ -24,8 +24,8 @@ const (
 type cluster struct {
 	// brokers is a list of host:port, with commas.
 	brokers string
-	// compacts is false for the embedded broker, whose log cleaner is off.
-	compacts bool
+	// apache is false for the embedded broker, whose log cleaner is off.
+	apache bool
 	// stop and start are nil for a cluster that the test did not start.
 	stop, start func()
 }

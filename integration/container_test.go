@@ -59,7 +59,7 @@ func startKafkaContainer(t *testing.T) cluster {
 	testcontainers.CleanupContainer(t, kafka)
 	must(t, err)
 	return cluster{
-		brokers: address.String(), compacts: true,
+		brokers: address.String(), apache: true,
 		stop:  func() { must(t, kafka.Stop(t.Context(), nil)) },
 		start: func() { must(t, kafka.Start(t.Context())) },
 	}

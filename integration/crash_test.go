@@ -128,8 +128,22 @@ func frozenMidCall(t *testing.T, c cluster) {
 	l.finish(loadKeys, a, b)
 }
 
-// frozenMidCommit freezes an instance whose transaction has passed the fence, and delivers its commit after the takeover.
-func frozenMidCommit(t *testing.T, c cluster) {
+// frozenCommitLands delivers a frozen instance's commit when its partitions have moved, so the restore must wait for it.
+func frozenCommitLands(t *testing.T, c cluster) {
+	freezeMidCommit(t, c, func(_ *load, heir *loaded) {
+		slowly(t, "the partitions to move", func() bool {
+			return heir.metric(`partitions{phase="restoring"}`)+heir.metric(`partitions{phase="running"}`) == groupPartitions
+		})
+	})
+}
+
+// frozenCommitExpires delivers it when the transaction has timed out, and the other instance has done its work again.
+func frozenCommitExpires(t *testing.T, c cluster) {
+	freezeMidCommit(t, c, func(l *load, _ *loaded) { l.awaitProgress() })
+}
+
+// freezeMidCommit freezes an instance whose transaction has passed the fence, and holds the commit back until wait returns.
+func freezeMidCommit(t *testing.T, c cluster, wait func(l *load, heir *loaded)) {
 	l, proxy, a, b := startPair(t, c)
 	resumeCommits := proxy.stall(kmsg.EndTxn)
 	eventually(t, "an open transaction", func() bool {
@@ -137,9 +151,10 @@ func frozenMidCommit(t *testing.T, c cluster) {
 		return held > 0
 	})
 	a.signal(syscall.SIGSTOP)
+	wait(l, b)
+	resumeCommits()
 	l.awaitProgress()
 
-	resumeCommits()
 	a.signal(syscall.SIGCONT)
 	a.awaitCalls(loadKeys)
 	l.awaitProgress()

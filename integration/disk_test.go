@@ -34,7 +34,7 @@ func loseDisk(l *load, a *loaded) {
 
 // compactedChangelog loses the disk once the broker has removed the older records of every changelog partition.
 func compactedChangelog(t *testing.T, c cluster) {
-	if !c.compacts {
+	if !c.apache {
 		t.Skip("the embedded broker does not compact")
 	}
 	l := startLoad(t, c, shortSession)
@@ -45,23 +45,26 @@ func compactedChangelog(t *testing.T, c cluster) {
 	a := l.startInstance()
 	l.awaitProgress()
 
-	type position struct {
-		partition int32
-		offset    int64
-	}
-	early := map[position]bool{}
+	// A partition is compacted once it has fewer records up to the offset that is now its last.
+	last, count := map[int32]int64{}, map[int32]int{}
 	for _, r := range l.read("changelog") {
-		early[position{r.Partition, r.Offset}] = true
+		last[r.Partition] = r.Offset
+		count[r.Partition]++
 	}
-	slowly(t, "the broker to compact the changelog", func() bool {
+	eventually(t, "the broker to compact the changelog", func() bool {
 		l.awaitProgress()
-		left := 0
+		left := map[int32]int{}
 		for _, r := range l.read("changelog") {
-			if early[position{r.Partition, r.Offset}] {
-				left++
+			if r.Offset <= last[r.Partition] {
+				left[r.Partition]++
 			}
 		}
-		return left < len(early)/2
+		for partition, before := range count {
+			if left[partition] == before {
+				return false
+			}
+		}
+		return true
 	})
 	loseDisk(l, a)
 }

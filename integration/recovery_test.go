@@ -2,6 +2,7 @@ package integration
 
 import (
 	"os"
+	"runtime"
 	"sync"
 	"testing"
 )
@@ -17,7 +18,7 @@ func TestRecoveryOnNamedCluster(t *testing.T) {
 	if brokers == "" {
 		t.Skip("KAFKA_BROKERS is not set")
 	}
-	runScenarios(t, cluster{brokers: brokers, compacts: true}, func(t *testing.T) cluster {
+	runScenarios(t, cluster{brokers: brokers, apache: true}, func(t *testing.T) cluster {
 		t.Skip("the cluster that KAFKA_BROKERS names is not the test's to restart")
 		return cluster{}
 	})
@@ -31,13 +32,18 @@ func TestRecoveryOnKafkaContainer(t *testing.T) {
 	runScenarios(t, startKafkaContainer(t), startKafkaContainer)
 }
 
-// runScenarios runs them all at once, whatever -parallel says, because they mostly wait.
+// runScenarios runs many at once, whatever -parallel says, because they mostly wait.
 func runScenarios(t *testing.T, shared cluster, startPrivate func(*testing.T) cluster) {
 	var running sync.WaitGroup
+	slots := make(chan struct{}, 16)
+	if shared.apache {
+		slots = make(chan struct{}, 2*runtime.NumCPU()) // Its JVM may be on the same cores.
+	}
 	for name, scenario := range map[string]func(*testing.T, cluster){
 		"kills":                   killsUnderLoad,
 		"frozen_mid_call":         frozenMidCall,
-		"frozen_mid_commit":       frozenMidCommit,
+		"frozen_commit_lands":     frozenCommitLands,
+		"frozen_commit_expires":   frozenCommitExpires,
 		"deleted_state":           deletedState,
 		"full_disk":               fullDisk,
 		"corrupted_tables":        corruptedTables,
@@ -52,7 +58,11 @@ func runScenarios(t *testing.T, shared cluster, startPrivate func(*testing.T) cl
 		"content_stays_in_topics": contentStaysInTopics,
 		"broker_restart":          func(t *testing.T, _ cluster) { brokerRestart(t, startPrivate(t)) },
 	} {
-		running.Go(func() { t.Run(name, func(t *testing.T) { scenario(t, shared) }) })
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			t.Run(name, func(t *testing.T) { scenario(t, shared) })
+		})
 	}
 	running.Wait()
 }
