@@ -51,7 +51,7 @@ func (t *trail) callBehind(result *step.Result, at time.Duration) *call {
 		text, purpose = result.Route.Reason, "route"
 	}
 	named := callName.FindStringSubmatch(text)
-	for _, c := range t.calls {
+	for _, c := range slices.Backward(t.calls) {
 		switch {
 		case !c.hadResult(at + 1):
 		case named != nil && named[1] == strconv.Itoa(c.serial):

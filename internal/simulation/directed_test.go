@@ -50,6 +50,16 @@ func TestZombieThatCommitsBeforeItsNextHeartbeatIsFenced(t *testing.T) {
 	})
 }
 
+// The commit names the old member id, which the coordinator takes for a second process with the instance id.
+func TestCommitFromBeforeARejoinDoesNotEndTheProcess(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, v2 bool) {
+		expect(t, oneMachine(v2, oneCall(),
+			fault{at: 2 * time.Second, kind: lateMarker, lasts: 7 * time.Second, times: 1},
+			fault{at: 7500 * time.Millisecond, kind: evict},
+		), "eviction", 1)
+	})
+}
+
 func TestJournaledReplySurvivesAPowerCut(t *testing.T) {
 	onBothProtocols(t, func(t *testing.T, v2 bool) {
 		expect(t, oneMachine(v2, oneCall(),

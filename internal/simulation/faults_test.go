@@ -132,10 +132,11 @@ func (w *world) resetOffsets(toLatest bool) bool {
 	return true
 }
 
-// compact waits until no transaction is open, as kfake's compaction is wrong while one is.
+// compact avoids the two cases that kfake gets wrong: an open transaction, and an aborted
+// one, whose marker it drops while it goes on telling readers to skip that producer.
 func (w *world) compact() bool {
 	for _, log := range w.cluster.PartitionInfos(testkit.Changelog) {
-		if log.LastStableOffset != log.HighWatermark {
+		if log.LastStableOffset != log.HighWatermark || w.mayHaveAborted(log) {
 			return false
 		}
 	}
@@ -143,6 +144,21 @@ func (w *world) compact() bool {
 	w.note("the changelog is compacted")
 	w.count("compaction")
 	return true
+}
+
+func (w *world) mayHaveAborted(log *kfake.PartitionInfo) bool {
+	partition := kmsg.NewFetchRequestTopicPartition()
+	partition.Partition, partition.FetchOffset, partition.PartitionMaxBytes = log.Partition, log.LogStartOffset, 64<<20
+	fetch := kmsg.NewPtrFetchRequest()
+	fetch.IsolationLevel, fetch.Topics = 1, []kmsg.FetchRequestTopic{{
+		Topic: testkit.Changelog, TopicID: w.cluster.TopicInfo(testkit.Changelog).TopicID, Partitions: []kmsg.FetchRequestTopicPartition{partition},
+	}}
+	fetched, err := fetch.RequestWith(w.ctx, w.cluster.Client.Broker(int(log.Leader)))
+	if err != nil || len(fetched.Topics) == 0 {
+		return true
+	}
+	read := fetched.Topics[0].Partitions[0]
+	return read.ErrorCode != 0 || len(read.AbortedTransactions) > 0
 }
 
 // hasBegun reports whether every partition has state. Until then, a reset rightly chooses where the group starts.

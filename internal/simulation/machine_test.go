@@ -301,6 +301,9 @@ func (p *process) MaybeError(op errorfs.Op) error {
 	if p.ioErrors.Load() <= 0 || op.Kind == errorfs.OpFileClose || op.Kind == errorfs.OpGetDiskUsage {
 		return nil
 	}
+	if op.Kind == errorfs.OpFileSync && (strings.HasSuffix(op.Path, "/rows") || strings.HasSuffix(op.Path, "/journal")) {
+		return nil // Pebble panics when it cannot sync its directory, which would end every instance here.
+	}
 	if p.soundOperations.Add(-1) >= 0 || p.ioErrors.Add(-1) < 0 || p.link.isSevered() {
 		return nil
 	}

@@ -87,6 +87,15 @@ func (s *scenario) String() string {
 	return text.String()
 }
 
+// session is short where instances die, to save waiting for them. kfake, unlike Kafka, also
+// expires a member that waits in JoinGroup, so elsewhere it has to outlast a handover.
+func (s settings) session() time.Duration {
+	if s.Planned || s.Steady {
+		return 45 * time.Second
+	}
+	return sessionTimeout
+}
+
 // yaml names each setup's model after the setup, which is how the simulated model tells them apart.
 func (s *scenario) yaml(process int) string {
 	if !s.EditPrompt {
@@ -119,6 +128,6 @@ model_routers:
   - {name: ruled, candidates: [{name: small}, {name: large}], fallback: true, strategy: {type: rules, rules: [{model: large, pattern: large}]}}
   - {name: judged, candidates: [{name: small}, {name: large}], fallback: true, strategy: {type: llm_judge, judge_model: judge}}
   - {name: custom, candidates: [{name: small}, {name: large}], fallback: true, strategy: {type: custom, executor: chooser}}
-`, sessionTimeout, s.InboxBytes, s.Requests, drainTimeout, toolTimeout, maxRetries, s.Concurrency, attemptTimeout,
+`, s.session(), s.InboxBytes, s.Requests, drainTimeout, toolTimeout, maxRetries, s.Concurrency, attemptTimeout,
 		process, reflectionRetries, s.Scope, s.OnExceeded, shortMemory)
 }
