@@ -34,7 +34,14 @@ type Plan struct {
 
 	mu sync.Mutex
 	// requestSchemas spares compiling the schema that a producer sends with every request.
-	requestSchemas map[string]*schema.Schema
+	// It is in order of last use, and has the refused ones too, which cost as much.
+	requestSchemas []requestSchema
+}
+
+type requestSchema struct {
+	text     string
+	compiled *schema.Schema
+	err      error
 }
 
 type spec struct {
@@ -203,18 +210,19 @@ func (p *Plan) Default() *Setup {
 
 // RequestSchema compiles a schema that came with a request.
 func (p *Plan) RequestSchema(text json.RawMessage) (*schema.Schema, error) {
+	if len(text) > schema.MaxSchemaBytes { // It is refused at once, and too large to keep.
+		return schema.Compile(text)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if compiled, ok := p.requestSchemas[string(text)]; ok {
-		return compiled, nil
+	var found requestSchema
+	if at := slices.IndexFunc(p.requestSchemas, func(s requestSchema) bool { return s.text == string(text) }); at >= 0 {
+		found = p.requestSchemas[at]
+		p.requestSchemas = slices.Delete(p.requestSchemas, at, at+1)
+	} else {
+		found.text = string(text)
+		found.compiled, found.err = schema.Compile(text)
 	}
-	compiled, err := schema.Compile(text)
-	if err != nil {
-		return nil, err
-	}
-	if p.requestSchemas == nil || len(p.requestSchemas) >= maxCachedSchemas {
-		p.requestSchemas = map[string]*schema.Schema{}
-	}
-	p.requestSchemas[string(text)] = compiled
-	return compiled, nil
+	p.requestSchemas = slices.Insert(p.requestSchemas[:min(len(p.requestSchemas), maxCachedSchemas-1)], 0, found)
+	return found.compiled, found.err
 }

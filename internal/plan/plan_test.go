@@ -3,6 +3,8 @@ package plan_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -197,6 +199,25 @@ func TestBuildNamesWhatDangles(t *testing.T) {
 		damage(cfg)
 		if _, err := plan.Build(cfg, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestRequestSchemasInUseAreCompiledOnce(t *testing.T) {
+	p := build(t, sample(), nil)["large"]
+	good, bad := []byte(`{"type":"object"}`), []byte(`{"type":"text"}`)
+	compiled, _ := p.RequestSchema(good)
+	_, refusal := p.RequestSchema(bad)
+	if compiled == nil || refusal == nil {
+		t.Fatalf("got %v and %v, want a schema and an error", compiled, refusal)
+	}
+	for i := range 100 {
+		if _, err := p.RequestSchema(fmt.Appendf(nil, `{"const":%d}`, i)); err != nil {
+			t.Fatal(err)
+		}
+		again, _ := p.RequestSchema(good)
+		if _, err := p.RequestSchema(bad); again != compiled || !errors.Is(err, refusal) {
+			t.Fatalf("compiled again after %d other schemas", i+1)
 		}
 	}
 }

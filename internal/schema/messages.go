@@ -64,6 +64,12 @@ func collect(faults []fault, invalid *jsonschema.ValidationError) []fault {
 		// The library reuses the memory of this fault's location, so it cannot be trusted.
 		found.at, found.keyword = []string{"…"}, []string{"propertyNames", detail.Property}
 		return append(faults, found)
+	case *kind.Format:
+		// The meter's own format wraps the checks that it took over, and they know no location.
+		if moved, ok := errors.AsType[*jsonschema.ValidationError](detail.Err); ok && len(moved.Causes) == 1 {
+			found.kind = moved.Causes[0].ErrorKind
+			found.keyword = found.kind.KeywordPath()
+		}
 	case *kind.AdditionalProperties:
 		slices.Sort(detail.Properties)
 	}

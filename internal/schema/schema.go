@@ -27,16 +27,9 @@ const (
 	MaxDepth       = 128
 	// MaxDigits bounds a number's length and its exponent, as numbers are compared exactly.
 	MaxDigits = 1000
-
-	// A value may cost this many steps. Nested references can ask for exponentially many.
-	baseSteps    = 100_000
-	stepsPerByte = 4
-	maxSteps     = 2_000_000
 )
 
 const location = "schema:///root"
-
-var errTooCostly = errors.New("checking it against the schema takes too many steps")
 
 // Schema is a compiled schema. It is safe for concurrent use.
 type Schema struct {
@@ -57,15 +50,19 @@ func Compile(text json.RawMessage) (*Schema, error) {
 	case size.pathBytes > MaxPathBytes:
 		return nil, fmt.Errorf("the paths to the schema's parts add up to more than %d KiB; use shorter names or less nesting", MaxPathBytes>>10)
 	}
-	s := &Schema{meter: &meter{}}
+	s, subschemas := &Schema{meter: &meter{}}, map[*jsonschema.Schema]bool{}
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft2020)
 	compiler.UseLoader(nil)
+	engine := &patterns{known: map[string]*pattern{}}
+	compiler.UseRegexpEngine(engine.compile)
 	compiler.AssertVocabs()
 	compiler.RegisterVocabulary(&jsonschema.Vocabulary{
 		URL: "schema:///meter",
-		Compile: func(*jsonschema.CompilerContext, map[string]any) (jsonschema.SchemaExt, error) {
-			return s.meter, nil
+		// The library has no other way to list the subschemas.
+		Compile: func(ctx *jsonschema.CompilerContext, _ map[string]any) (jsonschema.SchemaExt, error) {
+			subschemas[ctx.Enqueue(nil)] = true
+			return nil, nil //nolint:nilnil // It adds no keyword.
 		},
 	})
 	err = guard(func() (err error) {
@@ -74,8 +71,15 @@ func Compile(text json.RawMessage) (*Schema, error) {
 		}
 		return err
 	})
-	if err != nil {
+	engine.known = nil
+	switch {
+	case engine.size > maxPatternSize:
+		return nil, errPatternsTooLarge
+	case err != nil:
 		return nil, explainCompile(err)
+	}
+	for subschema := range subschemas {
+		s.meter.attach(subschema)
 	}
 	return s, nil
 }
@@ -94,23 +98,6 @@ func (s *Schema) Validate(text []byte) error {
 		return errors.New(describe(invalid))
 	}
 	return err
-}
-
-// meter is a keyword that every subschema has, so it sees every check.
-type meter struct{ left int }
-
-func (m *meter) Validate(_ *jsonschema.ValidatorContext, value any) {
-	switch value := value.(type) {
-	case map[string]any:
-		m.left -= len(value)
-	case []any:
-		m.left -= len(value)
-	case string:
-		m.left -= len(value) / 16
-	}
-	if m.left--; m.left < 0 {
-		panic(errTooCostly) // The library has no other way to stop.
-	}
 }
 
 func guard(work func() error) (err error) {

@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -36,6 +37,10 @@ func TestValidate(t *testing.T) {
 		{"nested", `{"properties":{"a":{"items":{"type":"string"}}}}`, `{"a":["x",1]}`, "at /a/1: got number, want string"},
 		{"local reference", `{"$ref":"#/$defs/n","$defs":{"n":{"type":"integer"}}}`, `1.5`, "want integer"},
 		{"older draft", `{"$schema":"http://json-schema.org/draft-07/schema#","items":[{"type":"string"}]}`, `[1]`, "want string"},
+		{"enum", `{"properties":{"a":{"enum":["x"]}}}`, `{"a":"y"}`, "at /a: value must be 'x'"},
+		{"format", `{"$schema":"http://json-schema.org/draft-07/schema#","format":"date"}`, `"x"`, "not valid date"},
+		{"a type beside an old $ref", `{"$schema":"http://json-schema.org/draft-07/schema#","$ref":"#/definitions/n","type":"string","definitions":{"n":{}}}`, `1`, ""},
+		{"a value that is a pattern", `{"$schema":"http://json-schema.org/draft-07/schema#","items":{"format":"regex"}}`, `["a+","("]`, "at /1: '(' is not valid regex"},
 		{"true", `true`, `1`, ""},
 		{"every digit counts", `{"const":9007199254740993}`, `9007199254740992`, "must be 9007199254740993"},
 		{"exact fractions", `{"multipleOf":0.1}`, `0.3`, ""},
@@ -59,6 +64,7 @@ func TestCompileRefuses(t *testing.T) {
 		{"unknown type", `{"type":"text"}`, "at /type"},
 		{"not a schema", `"object"`, "not a valid JSON Schema"},
 		{"bad pattern", `{"pattern":"("}`, "not a valid JSON Schema"},
+		{"a pattern that expands", `{"pattern":"` + strings.Repeat("a{1000}", 1000) + `"}`, "repeats written out"},
 		{"dangling reference", `{"$ref":"#/$defs/gone"}`, "not a valid JSON Schema"},
 		{"large", `{"description":"` + strings.Repeat("x", schema.MaxSchemaBytes) + `"}`, "larger than 256 KiB"},
 		{"many objects", `{"allOf":[` + strings.Repeat("{},", schema.MaxSchemaParts) + `{}]}`, "more than 5000 objects"},
@@ -110,4 +116,33 @@ func TestMessagesAreTheSameEveryTime(t *testing.T) {
 		group.Go(func() { wantError(t, compiled.Validate(value), want) })
 	}
 	group.Wait()
+}
+
+func list(n int, item func(int) string) string {
+	items := make([]string, n)
+	for i := range items {
+		items[i] = item(i)
+	}
+	return "[" + strings.Join(items, ",") + "]"
+}
+
+func TestEveryKindOfWorkIsCounted(t *testing.T) {
+	same := func(text string) func(int) string { return func(int) string { return text } }
+	numbers, words := list(2000, strconv.Itoa), list(500, func(i int) string { return fmt.Sprintf(`"w%d"`, i) })
+	for _, c := range []struct{ name, schema, value, want string }{
+		{"an enum of numbers", `{"items":{"enum":` + numbers + `}}`, list(500, same("0")), "too many steps"},
+		{"branches of another type", `{"items":{"anyOf":` + list(500, same(`{"type":"string"}`)) + `}}`, list(300, same("1")), "too many steps"},
+		{"false branches", `{"items":{"anyOf":` + list(500, same("false")) + `}}`, list(300, same("1")), "too many steps"},
+		{"a wide pattern", `{"pattern":"` + strings.Repeat("(a?){1000}", 4) + `b"}`, `"` + strings.Repeat("a", 20_000) + `"`, "too many steps"},
+		{
+			"failures under not", `{"not":{"$ref":"#/$defs/n"},"$defs":{"n":{"type":"object","properties":{"a":{"$ref":"#/$defs/n"}},"patternProperties":{"a":{"$ref":"#/$defs/n"}}}}}`,
+			strings.Repeat(`{"a":`, 18) + "1" + strings.Repeat("}", 18), "too many steps",
+		},
+		{"many labels", `{"items":{"enum":` + words + `}}`, list(2000, same(`"w499"`)), ""},
+		{"a pattern on a long text", `{"pattern":"^[a-z ]+$"}`, `"` + strings.Repeat("a b", 100_000) + `"`, ""},
+		{"a pattern with a length", `{"items":{"pattern":"^.{1,1000}$"}}`, list(300, same(`"`+strings.Repeat("a", 900)+`"`)), ""},
+		{"many scores", `{"items":{"enum":` + list(100, strconv.Itoa) + `}}`, list(5000, same("10")), ""},
+	} {
+		t.Run(c.name, func(t *testing.T) { wantError(t, compile(t, c.schema).Validate([]byte(c.value)), c.want) })
+	}
 }

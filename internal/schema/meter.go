@@ -1,0 +1,105 @@
+package schema
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+)
+
+const (
+	// A value may cost this many steps. Nested references can ask for exponentially many.
+	baseSteps    = 100_000
+	stepsPerByte = 4
+	maxSteps     = 2_000_000
+
+	// Cheap work is counted in bulk.
+	bytesPerStep   = 16
+	stringsPerStep = 64
+	numbersPerStep = 8
+	// matchesPerStep is in a pattern's instructions times a text's bytes.
+	matchesPerStep = 1024
+)
+
+var errTooCostly = errors.New("checking it against the schema takes too many steps")
+
+// meter ends a validation that has used up its steps.
+type meter struct{ left int }
+
+func (m *meter) spend(steps int) {
+	if m.left -= steps; m.left < 0 {
+		panic(errTooCostly) // The library has no other way to stop.
+	}
+}
+
+// attach makes every visit to a subschema pay first. The library runs no hook
+// before type, const, enum and format, and leaves when one fails, so those four
+// move behind a format of our own.
+func (m *meter) attach(s *jsonschema.Schema) {
+	first := &jsonschema.Schema{DraftVersion: s.DraftVersion, Location: s.Location, Types: s.Types, Const: s.Const, Enum: s.Enum, Format: s.Format}
+	checks := s.Types != nil || s.Const != nil || s.Enum != nil || s.Format != nil
+	cost := costOf(s)
+	s.Types, s.Const, s.Enum = nil, nil, nil
+	s.Format = &jsonschema.Format{Validate: func(value any) error {
+		if m.spend(cost.of(value)); !checks {
+			return nil
+		}
+		return first.Validate(value)
+	}}
+}
+
+// cost is what one visit to a subschema takes, without the visits that it leads to.
+type cost struct {
+	always, number, text int
+	// textPattern and namePatterns count the instructions that each byte may pass.
+	textPattern, namePatterns int
+}
+
+func costOf(s *jsonschema.Schema) cost {
+	// The subschemas true and false cannot pay for themselves.
+	c := cost{always: 1 + booleans(s.AllOf) + booleans(s.AnyOf) + booleans(s.OneOf), textPattern: instructions(s.Pattern)}
+	for pattern := range s.PatternProperties {
+		c.namePatterns += instructions(pattern)
+	}
+	c.always += len(s.Required) / stringsPerStep
+	if s.Enum == nil {
+		return c
+	}
+	for _, choice := range s.Enum.Values {
+		switch choice.(type) {
+		case json.Number:
+			c.number++
+		case map[string]any, []any:
+			c.always++
+		}
+	}
+	c.number /= numbersPerStep
+	c.text = len(s.Enum.Values) / stringsPerStep
+	return c
+}
+
+func (c cost) of(value any) int {
+	steps := c.always
+	switch value := value.(type) {
+	case map[string]any:
+		for name := range value {
+			steps += 1 + c.namePatterns*(1+len(name))/matchesPerStep
+		}
+	case []any:
+		steps += len(value)
+	case string:
+		steps += c.text + len(value)/bytesPerStep + c.textPattern*len(value)/matchesPerStep
+	case json.Number:
+		steps += c.number
+	}
+	return steps
+}
+
+func booleans(subschemas []*jsonschema.Schema) (n int) {
+	for _, s := range subschemas {
+		if s.Bool != nil {
+			n++
+		}
+	}
+	return n
+}
