@@ -32,7 +32,7 @@ const statusFlexCapacity = 498
 var (
 	saysContextLength = regexp.MustCompile(`(?i)context (length|window|size|limit)|(prompt|input) (is )?too long|input token count.*exceeds|input tokens exceeded|too many input tokens|maximum (prompt|model) length`)
 	saysNoModel       = regexp.MustCompile(`(?i)^model: |\bmodels?\b.*(not found|not exist)|(invalid|unknown|no such|not a valid) model\b|model identifier is invalid`)
-	saysNoCredit      = regexp.MustCompile(`(?i)credit balance is too low|reached your specified .*usage limits`)
+	saysNoCredit      = regexp.MustCompile(`(?i)credit balance is too low|reached your specified .*usage limits|used all available credits|^key limit exceeded`)
 	saysBadKey        = regexp.MustCompile(`(?i)api key (not valid|expired|is valid)|(incorrect|invalid) api key|security token .* is (invalid|expired)`)
 	// llama.cpp answers 500 when it was started without a flag that the request needs.
 	saysMisconfigured = regexp.MustCompile(`requires --[a-z-]+ flag|is not supported - hint:`)
@@ -124,7 +124,10 @@ func Classify(status int, header http.Header, text string) *model.Failure {
 	case f.Code == codeNoCredit:
 		// OpenRouter names a delay when the credit is only reserved by calls in flight.
 		f.Account, f.Transient = true, c.status == http.StatusPaymentRequired && f.RetryAfter > 0
-	case f.Code == codeContextLength || f.Code == codeNoModel || f.Code == codePolicy:
+	case f.Code == codeNoModel:
+		// A gateway says so with a 5xx while no server behind it is up.
+		f.Transient = c.status >= http.StatusInternalServerError
+	case f.Code == codeContextLength || f.Code == codePolicy:
 	default:
 		f.Transient = status/100 == 2 || c.transient()
 	}

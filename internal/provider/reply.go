@@ -9,6 +9,17 @@ import (
 	"github.com/chatprocessor/chat-processor/pkg/model"
 )
 
+// maxTokenCount is beyond any model, and keeps sums of counts from overflowing.
+const maxTokenCount = 1e9
+
+// Tokens reads a token count. What is not a number, or cannot be a count, is zero.
+func Tokens(count gjson.Result) int64 {
+	if count.Type != gjson.Number || count.Num < 0 || count.Num > maxTokenCount {
+		return 0
+	}
+	return int64(count.Num)
+}
+
 // tidy makes a reply fit to store. Servers write no arguments at all for a tool
 // that needs none; in a whole reply that, and nothing else, is read as {}.
 func tidy(reply *model.Reply, tools []model.Tool) {

@@ -125,7 +125,7 @@ func (r *Run) endAttempt(result *step.Result) {
 	r.account(result, failure)
 	switch {
 	case failure != nil:
-		r.attemptFailed(failure, false)
+		r.attemptFailed(failure, result.Outage)
 	case read.draft:
 		r.record(&entry{Draft: &result.Reply.Message})
 		r.head.Call.Finalising, r.head.Abstained = true, false

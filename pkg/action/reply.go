@@ -1,6 +1,7 @@
 package action
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -51,7 +52,7 @@ func (r *Run) readReply(reply *model.Reply) (reading, *model.Failure) {
 	empty := !callsTools && strings.TrimSpace(content) == ""
 	switch {
 	case reply.Finish == model.FinishRefusal || reply.Finish == model.FinishFiltered:
-		return reading{}, &model.Failure{Reason: events.ReasonRefused, Detail: content}
+		return reading{}, &model.Failure{Reason: events.ReasonRefused, Detail: cmp.Or(reply.Refusal, content)}
 	case reply.Finish == model.FinishLength && (empty || !r.callee().Policy.AcceptTruncated):
 		return reading{}, &model.Failure{Reason: events.ReasonTruncated}
 	case empty:

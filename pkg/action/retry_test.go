@@ -191,3 +191,17 @@ func TestExpiry(t *testing.T) {
 	w.ask("auto", "hi").failed(events.ReasonExpired)
 	w.custom().ask("auto", "hi").failed(events.ReasonExpired)
 }
+
+func TestEmptyRepliesOfAnOutageSpendNoRetries(t *testing.T) {
+	empty := text("")
+	empty.Outage = true
+	newWorld(t).ask("small", "hi").gets(empty, empty, empty, empty, empty, text("back")).succeeded()
+}
+
+func TestRefusalIsExplainedInTheDeadLetter(t *testing.T) {
+	refusal := text("")
+	refusal.Reply.Finish, refusal.Reply.Refusal = model.FinishRefusal, "I cannot help."
+	d := newWorld(t).ask("small", "hi").gets(refusal)
+	d.failed(events.ReasonRefused)
+	equal(t, d.done.DeadLetter.Detail, "I cannot help.")
+}

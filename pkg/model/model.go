@@ -122,6 +122,8 @@ type Reply struct {
 	Usage Usage  `cbor:"4,keyasint"`
 	// Resends counts sends after the first, made with refreshed credentials.
 	Resends int `cbor:"5,keyasint,omitempty"`
+	// Refusal is the model's reason, from an API that keeps it apart from the answer.
+	Refusal string `cbor:"6,keyasint,omitempty"`
 }
 
 // Usage counts tokens. Input includes cached tokens and Output includes reasoning.

@@ -105,12 +105,12 @@ func (a *answer) addDelta(b *block, delta gjson.Result) error {
 
 // addUsage takes running totals, of which an event may give only some.
 func (a *answer) addUsage(usage gjson.Result) {
-	a.input = cmp.Or(usage.Get("input_tokens").Int(), a.input)
-	a.cacheRead = cmp.Or(usage.Get("cache_read_input_tokens").Int(), a.cacheRead)
-	a.cacheWrite = cmp.Or(usage.Get("cache_creation_input_tokens").Int(), a.cacheWrite)
+	a.input = cmp.Or(provider.Tokens(usage.Get("input_tokens")), a.input)
+	a.cacheRead = cmp.Or(provider.Tokens(usage.Get("cache_read_input_tokens")), a.cacheRead)
+	a.cacheWrite = cmp.Or(provider.Tokens(usage.Get("cache_creation_input_tokens")), a.cacheWrite)
 	a.attempt.Usage = model.Usage{
 		Input:  a.input + a.cacheRead + a.cacheWrite,
-		Output: cmp.Or(usage.Get("output_tokens").Int(), a.attempt.Usage.Output),
+		Output: cmp.Or(provider.Tokens(usage.Get("output_tokens")), a.attempt.Usage.Output),
 	}
 }
 

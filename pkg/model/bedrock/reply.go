@@ -141,8 +141,8 @@ func (a *answer) add(index int64, piece gjson.Result) error {
 
 func (a *answer) addUsage(usage gjson.Result) {
 	a.attempt.Usage = model.Usage{
-		Input:  usage.Get("inputTokens").Int() + usage.Get("cacheReadInputTokens").Int() + usage.Get("cacheWriteInputTokens").Int(),
-		Output: usage.Get("outputTokens").Int(),
+		Input:  provider.Tokens(usage.Get("inputTokens")) + provider.Tokens(usage.Get("cacheReadInputTokens")) + provider.Tokens(usage.Get("cacheWriteInputTokens")),
+		Output: provider.Tokens(usage.Get("outputTokens")),
 	}
 }
 

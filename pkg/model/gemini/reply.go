@@ -40,8 +40,8 @@ func (a *answer) ReadEvent(text string) (bool, error) {
 	}
 	a.model = cmp.Or(chunk.Get("modelVersion").Str, a.model)
 	usage, seen := chunk.Get("usageMetadata"), &a.attempt.Usage
-	seen.Input = cmp.Or(usage.Get("promptTokenCount").Int()+usage.Get("toolUsePromptTokenCount").Int(), seen.Input)
-	seen.Output = cmp.Or(usage.Get("candidatesTokenCount").Int()+usage.Get("thoughtsTokenCount").Int(), seen.Output)
+	seen.Input = cmp.Or(provider.Tokens(usage.Get("promptTokenCount"))+provider.Tokens(usage.Get("toolUsePromptTokenCount")), seen.Input)
+	seen.Output = cmp.Or(provider.Tokens(usage.Get("candidatesTokenCount"))+provider.Tokens(usage.Get("thoughtsTokenCount")), seen.Output)
 	if chunk.Get("promptFeedback.blockReason").Str != "" {
 		a.finish = genai.FinishReasonSafety
 	}

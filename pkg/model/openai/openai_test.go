@@ -89,7 +89,8 @@ func bends() map[string][2]string {
 		"finished by an error":  {`{"choices":[{"finish_reason":"error","message":{"content":"a"}}]}`, `response_failed`},
 		"an error in a list":    {`[{"error":{"code":503}}]`, `response_failed`},
 		"an error as a string":  {`{"error":"busy"}`, `response_failed`},
-		"odd token types":       {billed(`"prompt_tokens":"3","completion_tokens":2.0`), `complete "a" {3 2}`},
+		"odd token types":       {billed(`"prompt_tokens":"3","completion_tokens":2.0`), `complete "a" {0 2}`},
+		"tokens beyond belief":  {billed(`"prompt_tokens":9000000000000000000,"completion_tokens":true`), `complete "a"`},
 		"other token names":     {billed(`"input_tokens":3,"output_tokens":2`), `complete "a" {3 2}`},
 		"negative tokens":       {billed(`"prompt_tokens":-1,"completion_tokens":null`), `complete "a"`},
 		"reasoning apart":       {billed(`"prompt_tokens":3,"completion_tokens":2,"total_tokens":9,"completion_tokens_details":{"reasoning_tokens":4}`), `complete "a" {3 6}`},
@@ -277,6 +278,20 @@ func BenchmarkChat(b *testing.B) {
 	for b.Loop() {
 		if _, err := p.Chat(b.Context(), req); err != nil {
 			b.Fatal(err)
+		}
+	}
+}
+
+func TestRefusalKeepsItsWordsButNotTheKey(t *testing.T) {
+	for _, body := range []string{
+		whole(`"content":null,"refusal":"not for sk-secret"`),
+		whole(`"content":[{"type":"refusal","refusal":"not for sk-secret"}]`),
+		stream(`"refusal":"not for sk-"`, `"refusal":"secret"`),
+	} {
+		p, _ := connect(t, openai.New, model.Connection{APIKey: "sk-secret", Stream: true}, body)
+		reply, err := p.Chat(t.Context(), request("m"))
+		if err != nil || reply.Finish != model.FinishRefusal || reply.Refusal != "not for [redacted]" {
+			t.Errorf("%s: got %+v, %v", body, reply, err)
 		}
 	}
 }

@@ -22,7 +22,7 @@ type answer struct {
 	// chose is set once a choice has been seen, and billed while the last chunk held usage alone.
 	chose, billed    bool
 	refused          bool
-	content          strings.Builder
+	content, refusal strings.Builder
 	reasoningContent *strings.Builder
 	reasoning        strings.Builder
 	details          []*detail
@@ -138,6 +138,7 @@ func (a *answer) addMessage(message gjson.Result) error {
 			err = a.addContent(value)
 		case "refusal":
 			a.refused = a.refused || value.Str != ""
+			err = a.write(&a.refusal, value.Str)
 		case "reasoning_content":
 			if a.reasoningContent == nil {
 				a.reasoningContent = new(strings.Builder)
@@ -195,13 +196,15 @@ func (a *answer) addContent(content gjson.Result) error {
 		return a.write(&a.content, content.Raw)
 	}
 	for _, part := range content.ForEach {
+		var err error
 		switch part.Get("type").Str {
 		case "text", "output_text", "":
-			if err := a.write(&a.content, cmp.Or(part.Str, part.Get("text").Str)); err != nil {
-				return err
-			}
+			err = a.write(&a.content, cmp.Or(part.Str, part.Get("text").Str))
 		case "refusal":
-			a.refused = true
+			a.refused, err = true, a.write(&a.refusal, part.Get("refusal").Str)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -213,22 +216,22 @@ func (a *answer) addUsage(usage gjson.Result) bool {
 	for key, value := range usage.ForEach {
 		switch key.Str {
 		case "prompt_tokens", "input_tokens":
-			input = max(input, value.Int())
+			input = max(input, provider.Tokens(value))
 		case "completion_tokens", "output_tokens":
-			output = max(output, value.Int())
+			output = max(output, provider.Tokens(value))
 		case "total_tokens":
-			total = value.Int()
+			total = provider.Tokens(value)
 		case "completion_tokens_details":
-			reasoning = max(reasoning, value.Get("reasoning_tokens").Int())
+			reasoning = max(reasoning, provider.Tokens(value.Get("reasoning_tokens")))
 		case "reasoning_tokens":
-			reasoning = max(reasoning, value.Int())
+			reasoning = max(reasoning, provider.Tokens(value))
 		}
 	}
 	if total == input+output+reasoning { // xAI counts reasoning beside the completion.
 		output += reasoning
 	}
 	seen := &a.attempt.Usage
-	seen.Input, seen.Output = cmp.Or(input, seen.Input), cmp.Or(max(output, 0), seen.Output)
+	seen.Input, seen.Output = cmp.Or(input, seen.Input), cmp.Or(output, seen.Output)
 	return output > 0
 }
 
@@ -255,7 +258,7 @@ func (a *answer) ending() model.Finish {
 }
 
 func (a *answer) reply(author string) *model.Reply {
-	reply := &model.Reply{Finish: a.ending(), Model: a.model, Usage: a.attempt.Usage}
+	reply := &model.Reply{Finish: a.ending(), Model: a.model, Usage: a.attempt.Usage, Refusal: a.refusal.String()}
 	reply.Message.Content = provider.WithoutThinking(a.content.String(), reply.Finish)
 	if len(a.calls) == 0 {
 		return reply

@@ -24,7 +24,7 @@ type answer struct {
 func (a *answer) ReadWhole(text string) error {
 	a.response = gjson.Parse(text)
 	usage, output := a.response.Get("usage"), a.response.Get("output")
-	a.attempt.Usage = model.Usage{Input: usage.Get("input_tokens").Int(), Output: usage.Get("output_tokens").Int()}
+	a.attempt.Usage = model.Usage{Input: provider.Tokens(usage.Get("input_tokens")), Output: provider.Tokens(usage.Get("output_tokens"))}
 	switch status := sdk.ResponseStatus(a.response.Get("status").Str); {
 	case provider.HasError(text):
 		return a.attempt.Failed(text)
@@ -96,7 +96,7 @@ func (a *answer) reply(author string) *model.Reply {
 		for _, part := range item.Get("content").ForEach {
 			switch part.Get("type").Str {
 			case "refusal":
-				reply.Finish = model.FinishRefusal
+				reply.Finish, reply.Refusal = model.FinishRefusal, part.Get("refusal").Str
 			case "output_text", "text":
 				visible.WriteString(part.Get("text").Str)
 			}
