@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/chatprocessor/chat-processor/internal/step"
-	"github.com/chatprocessor/chat-processor/pkg/model"
 )
 
 const day = 24 * time.Hour
@@ -54,16 +53,6 @@ type send struct {
 	// number counts the gate's sends from 1.
 	number, request uint64
 	fresh, probe    bool
-}
-
-// Outcome is how a sent call ended.
-type Outcome struct {
-	// Failure is nil when the provider answered.
-	Failure *model.Failure
-	// Tokens is what the call used, or zero when that is not known.
-	Tokens int64
-	// Cancelled marks a call that says nothing about the provider.
-	Cancelled bool
 }
 
 // Status is a gate's present state.
