@@ -149,6 +149,12 @@ func estimateTokens(req *model.Request) int64 {
 // grantCalls starts the calls that the gates let through.
 func (l *loop) grantCalls() {
 	l.reportSpending()
+	if l.mayBeEvicted() {
+		for _, p := range l.partitions {
+			p.dirty = p.dirty || p.tickets > 0 && !l.commits.underWay
+		}
+		return
+	}
 	for _, gate := range l.calls.gates {
 		for b := l.budget(maxOpenBytes); b.left(); {
 			grant, ok := gate.Next(l.now)
@@ -159,6 +165,10 @@ func (l *loop) grantCalls() {
 		}
 	}
 }
+
+// mayBeEvicted holds calls back until a commit has passed the fence again: the
+// partitions' next owner may already have made them.
+func (l *loop) mayBeEvicted() bool { return l.now.Sub(l.fencedAt) > l.cfg.Kafka.SessionTimeout }
 
 func (l *loop) launch(gate *gate, grant flow.Grant[ticket]) {
 	r, name := grant.Value.run, grant.Value.step
@@ -214,13 +224,7 @@ func (l *loop) land(done completion) {
 	f := done.flight
 	delete(l.calls.flights, f.key)
 	l.calls.inFlight[f.key.Partition]--
-	outcome := flow.Outcome{Cancelled: done.result == nil}
-	if result := done.result; result != nil && result.Reply != nil {
-		outcome.Tokens = result.Reply.Usage.Input + result.Reply.Usage.Output
-	} else if result != nil && result.Failure != nil {
-		outcome.Failure, outcome.Tokens = result.Failure, result.Failure.Usage.Input+result.Failure.Usage.Output
-	}
-	if outage := f.gate.Finish(l.now, f.grant, outcome); outage {
+	if outage := f.gate.Finish(l.now, f.grant, flow.OutcomeOf(done.result)); outage {
 		done.result.Outage = true
 	}
 }

@@ -2,10 +2,8 @@ package operator
 
 import (
 	"encoding/hex"
-	"errors"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/chatprocessor/chat-processor/internal/codec"
@@ -197,7 +195,7 @@ func (l *loop) committed(result commitResult) {
 			l.tracer.Finished(span.request, l.now, span.observation)
 		}
 		if p := sent.owner; !p.closed {
-			p.position.AsOf = result.started
+			p.position.AsOf, l.fencedAt = result.started, result.started
 			l.advance(p, sent)
 		}
 	}
@@ -227,10 +225,6 @@ func (l *loop) advance(p *partition, sent *sentBatch) {
 func (l *loop) commitFailed(result commitResult) {
 	for _, observer := range l.observers {
 		observer.CommitFailed()
-	}
-	if errors.Is(result.err, kerr.FencedInstanceID) {
-		l.check(errInstanceFenced)
-		return
 	}
 	if !l.check(l.cluster.refusal(result.err)) {
 		return

@@ -124,6 +124,9 @@ func (c *committer) closeProducer() {
 	}
 }
 
+// isRebalance includes a fenced instance id, which a member that has joined again
+// gets for its own old member id. If a copy has taken the id, the heartbeat says so.
 func isRebalance(err error) bool {
-	return errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.RebalanceInProgress)
+	return errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.UnknownMemberID) ||
+		errors.Is(err, kerr.FencedInstanceID) || errors.Is(err, kerr.RebalanceInProgress)
 }

@@ -130,3 +130,17 @@ func TestFloodIsShedByAgeWithNoCall(t *testing.T) {
 		equal(t, "calls", len(m.Calls()), 1)
 	})
 }
+
+func TestOutageOfEmptyRepliesIsRiddenOut(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		recovery := time.Now().Add(time.Minute)
+		c.Start(c.Config(testkit.Basic), &testkit.Model{Answer: func(_ context.Context, call testkit.Call) (*model.Reply, error) {
+			if call.At.Before(recovery) {
+				return testkit.Say(""), nil
+			}
+			return testkit.Say("ok"), nil
+		}})
+		c.SendMany("r", 100, 100)
+		settled(t, c, 100)
+	})
+}

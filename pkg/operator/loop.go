@@ -42,6 +42,8 @@ type loop struct {
 	// journalScope keeps another group's or topic's results from being taken for ours.
 	journalScope record.Hash
 	now          time.Time
+	// fencedAt is when the last transaction that committed began.
+	fencedAt time.Time
 
 	membership *membership
 	committer  *committer
@@ -318,6 +320,8 @@ func (l *loop) nextAlarm() time.Duration {
 	// Without room, what is due has to wait for the commit that makes some.
 	if l.hasRoom() {
 		consider(l.timers.next())
+	}
+	if l.hasRoom() && !l.mayBeEvicted() {
 		for _, gate := range l.calls.gates {
 			consider(gate.WakeAt(l.now))
 		}

@@ -152,3 +152,19 @@ func TestDrainingPartitionDoesNotHoldOneThatStays(t *testing.T) {
 		settled(t, c, 120)
 	})
 }
+
+func TestCutOffInstanceStopsCallingOnceItMayBeEvicted(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		m, cfg := slow(10*time.Second), c.Config(withConnection("max_concurrency: 1")+shortSession)
+		link := testkit.NewLink(cfg)
+		c.Start(cfg, m)
+		c.SendMany("r", 5, 5)
+		awaitCalls(t, m, 1)
+		link.Hold()
+		time.Sleep(time.Minute)
+		equal(t, "calls while cut off", len(m.Calls()), 1)
+		link.Release()
+		settled(t, c, 5)
+		equal(t, "calls", len(m.Calls()), 5)
+	})
+}

@@ -109,7 +109,8 @@ func loadConfig(options *wiring.Options) (*config.Config, error) {
 // Run serves until ctx ends, then drains, leaves the group and returns nil. It
 // keeps trying while the brokers are unreachable. It returns an error when the
 // disk fails, or when the topics, the credentials or the stored state need a
-// person. An Operator runs once.
+// person. An Operator runs once. After a failure of the disk the program should
+// exit, because Pebble may go on retrying in the background.
 func (o *Operator) Run(ctx context.Context) (err error) {
 	if o.started.Swap(true) {
 		return errors.New("this operator has already run: make a new one")

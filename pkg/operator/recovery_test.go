@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -368,5 +369,17 @@ func TestOffsetResetAdmitsNothingTwice(t *testing.T) {
 		c.Send("k", "next")
 		settled(t, c, 2)
 		equal(t, "calls", len(m.Calls()), 2)
+	})
+}
+
+func TestCopiedStateDirectoryEndsTheFirstInstance(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, c *testkit.Cluster) {
+		m := &testkit.Model{}
+		a := c.Start(c.Config(testkit.Basic), m)
+		a.AwaitPartitions(1)
+		c.Start(c.Config(testkit.Basic), m, testkit.OnDisk(a.Disk.CrashClone(vfs.CrashCloneCfg{})))
+		c.SendMany("r", 10, 10)
+		refused(t, a, "never copy a state directory")
+		settled(t, c, 10)
 	})
 }
