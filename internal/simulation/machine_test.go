@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"maps"
+	"path"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -286,23 +287,19 @@ func (p *process) crash(back restart) {
 	p.kill()
 }
 
-func (p *process) diskHasFailed() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.diskFailedAt != 0
+// pebbleSurvives leaves out two failures that only the end of a real process cures. Pebble panics when
+// it cannot sync its directory, and once it could not write its manifest it retries a flush without pause.
+func pebbleSurvives(op errorfs.Op) bool {
+	name := path.Base(op.Path)
+	directorySync := op.Kind == errorfs.OpFileSync && (name == "rows" || name == "journal")
+	manifestWrite := op.Kind.ReadOrWrite() == errorfs.OpIsWrite && strings.HasPrefix(name, "MANIFEST")
+	return !directorySync && !manifestWrite
 }
 
 // MaybeError implements errorfs.Injector.
 func (p *process) MaybeError(op errorfs.Op) error {
-	if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".sst") && p.diskHasFailed() {
-		// Pebble may retry a flush without end or pause, which would stop the clock.
-		time.Sleep(500 * time.Millisecond)
-	}
-	if p.ioErrors.Load() <= 0 || op.Kind == errorfs.OpFileClose || op.Kind == errorfs.OpGetDiskUsage {
+	if p.ioErrors.Load() <= 0 || op.Kind == errorfs.OpFileClose || op.Kind == errorfs.OpGetDiskUsage || !pebbleSurvives(op) {
 		return nil
-	}
-	if op.Kind == errorfs.OpFileSync && (strings.HasSuffix(op.Path, "/rows") || strings.HasSuffix(op.Path, "/journal")) {
-		return nil // Pebble panics when it cannot sync its directory, which would end every instance here.
 	}
 	if p.soundOperations.Add(-1) >= 0 || p.ioErrors.Add(-1) < 0 || p.link.isSevered() {
 		return nil

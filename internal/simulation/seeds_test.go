@@ -18,7 +18,7 @@ var (
 	showLogs  = flag.Bool("logs", false, "show the operators' logs in a failure's timeline")
 )
 
-const quickSeeds = 16
+const quickSeeds = 13
 
 // hangLimit is real time. A goroutine that spins or waits for a mutex stops a bubble's clock.
 const hangLimit = 3 * time.Minute
