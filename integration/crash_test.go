@@ -47,15 +47,23 @@ func killsUnderLoad(t *testing.T, c cluster) {
 func (i *loaded) awaitCalls(more int64) {
 	i.t.Helper()
 	want := i.model.calls.Load() + more
-	eventually(i.t, "the instance to make calls", func() bool { return i.model.calls.Load() >= want })
+	eventually(i.t, "the instance to make calls", func() bool {
+		i.wantRunning()
+		return i.model.calls.Load() >= want
+	})
+}
+
+func (i *loaded) wantRunning() {
+	i.t.Helper()
+	if !i.running() {
+		i.t.Fatal("the instance exited by itself")
+	}
 }
 
 // killAndRestart returns how many calls the model was working on at the signal.
 func (i *loaded) killAndRestart() int {
 	i.t.Helper()
-	if !i.running() {
-		i.t.Fatalf("the instance exited by itself:\n%s", i.stderr.String())
-	}
+	i.wantRunning()
 	inFlight := i.inFlight.Load()
 	i.kill()
 	eventually(i.t, "the model to see the calls end", func() bool { return i.inFlight.Load() == 0 })
@@ -134,6 +142,7 @@ func frozenCommitLands(t *testing.T, c cluster) {
 		slowly(t, "the partitions to move", func() bool {
 			return heir.metric(`partitions{phase="restoring"}`)+heir.metric(`partitions{phase="running"}`) == groupPartitions
 		})
+		time.Sleep(1500 * time.Millisecond) // Time for a restore that does not wait to finish.
 	})
 }
 
@@ -145,7 +154,9 @@ func frozenCommitExpires(t *testing.T, c cluster) {
 // freezeMidCommit freezes an instance whose transaction has passed the fence, and holds the commit back until wait returns.
 func freezeMidCommit(t *testing.T, c cluster, wait func(l *load, heir *loaded)) {
 	l, proxy, a, b := startPair(t, c)
+	_, release := l.hold()
 	resumeCommits := proxy.stall(kmsg.EndTxn)
+	release() // So the transaction has responses in it.
 	eventually(t, "an open transaction", func() bool {
 		held, _ := proxy.counts(kmsg.EndTxn)
 		return held > 0
@@ -155,6 +166,10 @@ func freezeMidCommit(t *testing.T, c cluster, wait func(l *load, heir *loaded)) 
 	resumeCommits()
 	l.awaitProgress()
 
+	// Until it hears of its eviction, the woken instance may start the calls that its commit ordered.
+	l.mu.Lock()
+	l.ledger.excuseLate = true
+	l.mu.Unlock()
 	a.signal(syscall.SIGCONT)
 	a.awaitCalls(loadKeys)
 	l.awaitProgress()

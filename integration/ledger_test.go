@@ -37,7 +37,8 @@ type ledger struct {
 	// prompts has the system prompt of each call for a request.
 	prompts map[ticket][]string
 	// late are the calls that came after their request's response.
-	late []ticket
+	late       []ticket
+	excuseLate bool
 }
 
 func newLedger(keys int) ledger {
@@ -46,7 +47,7 @@ func newLedger(keys int) ledger {
 
 func (l *ledger) called(t ticket, prompt string) {
 	l.prompts[t], l.lastCalled[t.Key] = append(l.prompts[t], prompt), t.Number
-	if t.Number < l.answered[t.Key] {
+	if t.Number < l.answered[t.Key] && !l.excuseLate {
 		l.late = append(l.late, t)
 	}
 }
