@@ -9,7 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/chatprocessor/chat-processor/internal/deadletter"
 	"github.com/chatprocessor/chat-processor/internal/scan"
@@ -165,6 +169,22 @@ func TestOfTwoRedrivesOnlyOneSends(t *testing.T) {
 	if requests := g.Read(g.Topics.Requests); len(requests) != 2 {
 		t.Errorf("%d requests, want the original and one more", len(requests))
 	}
+}
+
+func TestNoMarkIsWrittenBeforeItsRequest(t *testing.T) {
+	g := group{scantest.New(t)}
+	g.fail(requestJSON(`"a"`, ""), "transport")
+	refusal := g.Cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: g.Topics.Requests, Err: kerr.InvalidRecord})
+	if _, err := deadletter.Redrive(t.Context(), g.Scanner, g.Config, deadletter.Options{}); err == nil || refusal.Hits() == 0 {
+		t.Fatalf("the request was not refused: %v", err)
+	}
+	ends, err := kadm.NewClient(g.Client).ListEndOffsets(t.Context(), g.Topics.Redrives)
+	g.Must(err)
+	ends.Each(func(end kadm.ListedOffset) {
+		if end.Offset != 0 {
+			t.Errorf("partition %d of the marks ends at %d", end.Partition, end.Offset)
+		}
+	})
 }
 
 func TestARedriveThatDiedLeavesNoMark(t *testing.T) {

@@ -27,10 +27,10 @@ const (
 
 // sender commits requests together with their marks.
 type sender struct {
-	client  *kgo.Client
-	letters []*Letter
-	records []*kgo.Record
-	bytes   int
+	client          *kgo.Client
+	letters         []*Letter
+	requests, marks []*kgo.Record
+	bytes           int
 }
 
 // newSender takes the group's one transactional id for redrives from whoever has it.
@@ -50,21 +50,21 @@ func newSender(ctx context.Context, cfg config.Kafka, maxBytes int) (*sender, er
 func (s *sender) close() { s.client.Close() }
 
 func (s *sender) add(letter *Letter, request, mark *kgo.Record) (full bool) {
-	s.letters, s.records = append(s.letters, letter), append(s.records, request, mark)
+	s.letters, s.requests, s.marks = append(s.letters, letter), append(s.requests, request), append(s.marks, mark)
 	s.bytes += scan.SizeOf(request)
 	return len(s.letters) >= maxBatchLetters || s.bytes >= maxBatchBytes
 }
 
 // commit returns the letters that it sent. The sender is of no use after an error.
 func (s *sender) commit(ctx context.Context) ([]*Letter, error) {
-	letters, records := s.letters, s.records
-	s.letters, s.records, s.bytes = nil, nil, 0
+	letters, requests, marks := s.letters, s.requests, s.marks
+	*s = sender{client: s.client}
 	if len(letters) == 0 {
 		return nil, nil
 	}
 	err := s.client.BeginTransaction()
 	if err == nil {
-		if err = s.client.ProduceSync(ctx, records...).FirstErr(); err == nil {
+		if err = s.produce(ctx, requests, marks); err == nil {
 			err = s.client.EndTransaction(ctx, kgo.TryCommit)
 		} else {
 			s.abort(ctx)
@@ -77,6 +77,16 @@ func (s *sender) commit(ctx context.Context) ([]*Letter, error) {
 		return nil, fmt.Errorf("commit a redrive (running it again is safe): %w", err)
 	}
 	return letters, nil
+}
+
+// produce writes the marks last, because a delayed EndTxn of the last transaction can commit half
+// of this one (KAFKA-17754). A request without its mark is sent again and dropped as a repeat,
+// but a mark without its request would lose the letter.
+func (s *sender) produce(ctx context.Context, requests, marks []*kgo.Record) error {
+	if err := s.client.ProduceSync(ctx, requests...).FirstErr(); err != nil {
+		return err
+	}
+	return s.client.ProduceSync(ctx, marks...).FirstErr()
 }
 
 // abort spares the group a wait for the transaction's timeout, which is what happens if it fails.
