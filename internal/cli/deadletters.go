@@ -13,6 +13,7 @@ import (
 
 	"github.com/chatprocessor/chat-processor/internal/config"
 	"github.com/chatprocessor/chat-processor/internal/deadletter"
+	"github.com/chatprocessor/chat-processor/internal/reason"
 	"github.com/chatprocessor/chat-processor/internal/scan"
 )
 
@@ -37,17 +38,14 @@ func (a *app) lettersCommand(command *cobra.Command, filter *deadletter.Filter, 
 	set.StringSliceVar(&filter.Reasons, "reason", nil, "only letters with this `reason`, such as retry_exhausted; may be repeated")
 	set.StringArrayVar(&filter.IDs, "id", nil, "only the letters of the request with this `id`; may be repeated")
 	asJSON := set.Bool("json", false, "print JSON")
+	_ = command.RegisterFlagCompletionFunc("reason", completeFrom(reason.OfDeadLetters()...)) // The flag exists.
 	command.Args = cobra.NoArgs
 	command.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := checkPeriod(filter.Since, filter.Until); err != nil {
 			return err
 		}
-		// An unset shell variable must not widen a redrive to every letter.
-		if set.Changed("reason") && len(filter.Reasons) == 0 {
-			return usagef("--reason is empty")
-		}
-		for i, reason := range filter.Reasons {
-			filter.Reasons[i] = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(reason)), "-", "_")
+		if err := checkReasons(filter.Reasons); err != nil {
+			return err
 		}
 		cfg, err := a.loadClientConfig()
 		if err != nil {
@@ -56,6 +54,18 @@ func (a *app) lettersCommand(command *cobra.Command, filter *deadletter.Filter, 
 		return work(cmd.Context(), cfg, *asJSON)
 	}
 	return command
+}
+
+// checkReasons mends the spelling in place. A mistyped reason would select nothing, which looks like success.
+func checkReasons(typed []string) error {
+	known := slices.Sorted(slices.Values(reason.OfDeadLetters()))
+	for i, name := range typed {
+		typed[i] = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(name)), "-", "_")
+		if !slices.Contains(known, typed[i]) {
+			return usagef("--reason %q is unknown; the reasons are %s", name, strings.Join(known, ", "))
+		}
+	}
+	return nil
 }
 
 func (a *app) listLettersCommand() *cobra.Command {

@@ -66,8 +66,8 @@ func (a *app) printRun(id string, run *inspect.Run) error {
 		return err
 	}
 	first := run.Events[0].At
-	fmt.Fprintf(a.stdout, "From %s: %s, %d tokens in, %d out, cost %s\n",
-		first.Format("2006-01-02T15:04:05.000Z07:00"), plural(run.Attempts, "model attempt"), run.InputTokens, run.OutputTokens, costText(run.Cost))
+	fmt.Fprintf(a.stdout, "From %s: %s, %s in, %d out, cost %s\n",
+		first.Format("2006-01-02T15:04:05.000Z07:00"), plural(run.Attempts, "model attempt"), plural(run.InputTokens, "token"), run.OutputTokens, costText(run.Cost))
 	if run.Partial {
 		fmt.Fprintln(a.stdout, "Its first steps have expired, and are not in these totals.")
 	}

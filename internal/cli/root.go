@@ -9,9 +9,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 const (
@@ -28,11 +30,15 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.InitDefaultCompletionCmd()
+	requireHelpTopic(root)
 	for _, command := range root.Commands() {
 		requireSubcommand(command)
 	}
 	ran := false
-	onRun(root, func() error {
+	onRun(root, func(command *cobra.Command) error {
+		if err := refuseEmptyFlags(command); err != nil {
+			return err
+		}
 		ran = true
 		return a.setUpLogging()
 	})
@@ -99,12 +105,40 @@ func requireSubcommand(command *cobra.Command) {
 	}
 }
 
+// requireHelpTopic does the same for help on a command that does not exist.
+func requireHelpTopic(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, args []string) error {
+		_, rest, err := root.Find(args)
+		if err == nil && len(rest) > 0 {
+			return fmt.Errorf("unknown command %q", strings.Join(args, " "))
+		}
+		return err
+	}
+}
+
+// refuseEmptyFlags keeps an unset shell variable from choosing the default group,
+// dropping the keys of a file, or widening a redrive to every letter.
+func refuseEmptyFlags(command *cobra.Command) (err error) {
+	command.Flags().Visit(func(flag *pflag.Flag) {
+		text := flag.Value.String()
+		if list, ok := flag.Value.(pflag.SliceValue); ok {
+			text = strings.Join(list.GetSlice(), "")
+		}
+		if text == "" {
+			err = fmt.Errorf("--%s is empty: give it a value, or leave it out", flag.Name)
+		}
+	})
+	return err
+}
+
 // onRun calls first before any command's work, which tells cobra's complaints about
 // the command line from failures of the work.
-func onRun(command *cobra.Command, first func() error) {
+func onRun(command *cobra.Command, first func(*cobra.Command) error) {
 	if work := command.RunE; work != nil {
 		command.RunE = func(cmd *cobra.Command, args []string) error {
-			if err := first(); err != nil {
+			if err := first(cmd); err != nil {
 				return err
 			}
 			return work(cmd, args)

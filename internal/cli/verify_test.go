@@ -232,9 +232,18 @@ func TestAuditingCommandsRefuseWrongUsage(t *testing.T) {
 		"dead-letters":                      "list",
 		"dead-letters purge":                "unknown command",
 		"dead-letters redrive --reason=":    "--reason is empty",
+		"dead-letters redrive --id=":        "--id is empty",
+		"dead-letters redrive --group=":     "--group is empty",
+		"dead-letters list --reason expird": "unknown; the reasons are .* expired,",
+		"send - --key-field=":               "--key-field is empty",
+		"status --config=":                  "--config is empty",
+		"help stauts":                       "unknown command",
+		"help dead-letters purge":           "unknown command",
 		"dead-letters redrive --since=":     "how long ago",
 		"dead-letters redrive some-request": "unknown command",
 	} {
 		d.expect(2, strings.Fields(line), want)
 	}
+	d.expect(0, []string{"help", "dead-letters", "redrive"}, "--repeat-tools")
+	d.expect(0, []string{"dead-letters", "list", "--since", "1h", "--reason", "Retry-Exhausted, not_json"}, "0 dead letters")
 }
