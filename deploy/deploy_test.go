@@ -169,6 +169,20 @@ func TestKubernetes(t *testing.T) {
 	}
 }
 
+func TestSystemdOutwaitsTheDefaultDrain(t *testing.T) {
+	cfg, err := config.Parse("defaults", nil, config.Options{Lenient: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	setting := regexp.MustCompile(`(?m)^TimeoutStopSec=(\d+)$`).FindSubmatch(read(t, "systemd/chat-processor.service"))
+	if setting == nil {
+		t.Fatal("the unit has no TimeoutStopSec in seconds")
+	}
+	if grace, _ := time.ParseDuration(string(setting[1]) + "s"); grace < cfg.DrainTimeout+stopMargin {
+		t.Errorf("the service is killed after %s, and drains for %s", grace, cfg.DrainTimeout)
+	}
+}
+
 func TestSystemdUnit(t *testing.T) {
 	// systemd-analyze wants the program to exist.
 	self, err := os.Executable()

@@ -15,7 +15,7 @@ x-processor: &processor
   depends_on:
     kafka: {condition: service_healthy}
   restart: unless-stopped
-  # Longer than drain_timeout, so that a stop repeats no call.
+  # At least drain_timeout plus 30 s: the last commit and leaving the group can wait for Kafka.
   stop_grace_period: 90s
   read_only: true
   tmpfs: [/tmp]

@@ -14,7 +14,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
     spec:
-      # Longer than drain_timeout plus the last commit, so that a stop repeats no call.
+      # At least drain_timeout plus 30 s: the last commit and leaving the group can wait for Kafka.
       terminationGracePeriodSeconds: 90
       automountServiceAccountToken: false
       enableServiceLinks: false
