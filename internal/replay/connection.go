@@ -100,10 +100,8 @@ func (c *connection) call(ctx context.Context, request uint64, call *step.ModelC
 		return result, nil
 	}
 	c.attempt(ctx, &call.Request, result)
-	outcome := flow.Outcome{Failure: result.Failure, Cancelled: ctx.Err() != nil}
-	if result.Reply != nil {
-		outcome.Tokens = result.Reply.Usage.Input + result.Reply.Usage.Output
-	}
+	outcome := flow.OutcomeOf(result)
+	outcome.Cancelled = ctx.Err() != nil
 	c.use(func(now time.Time) { result.Outage = c.gate.Finish(now, grant, outcome) })
 	return result, ctx.Err()
 }

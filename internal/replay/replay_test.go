@@ -283,6 +283,29 @@ func TestALiveReplayKeepsToItsLimits(t *testing.T) {
 	})
 }
 
+func TestALiveReplayRidesOutAnOutageOfEmptyReplies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const requests = 40
+		c := testkit.NewCluster(t, 1)
+		instance := c.Start(c.Config(testkit.Basic), &testkit.Model{Answer: answer})
+		c.SendMany("r", requests, requests)
+		c.Responses(requests)
+		instance.Stop()
+		recovery := time.Now().Add(time.Minute)
+		opts := live(&testkit.Model{Answer: func(ctx context.Context, call testkit.Call) (*model.Reply, error) {
+			if call.At.Before(recovery) {
+				return testkit.Say(""), nil
+			}
+			return answer(ctx, call)
+		}})
+		opts.Live.Concurrency = requests
+		report, err := replay.Run(t.Context(), c.Client, c.Config(testkit.Basic), opts)
+		if err != nil || report.Same != requests || report.ModelCalls <= requests {
+			t.Errorf("%s in %d calls: %v", counts(report), report.ModelCalls, err)
+		}
+	})
+}
+
 func TestARequestReplaysUnderThePlanThatItAdopted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &night{Cluster: testkit.NewCluster(t, 1), t: t}
