@@ -32,12 +32,15 @@ type drill struct {
 	yaml, path string
 	calls      atomic.Int64
 	down       atomic.Bool
+	// traceparent is that of the last call.
+	traceparent atomic.Value
 }
 
 func newDrill(t *testing.T) *drill {
 	d := &drill{Group: scantest.New(t)}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		d.calls.Add(1)
+		d.traceparent.Store(r.Header.Get("Traceparent"))
 		if body, _ := io.ReadAll(r.Body); d.down.Load() {
 			http.Error(w, `{"error":{"message":"retired \u001b[2J"}}`, http.StatusNotFound)
 		} else {

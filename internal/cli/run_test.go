@@ -1,0 +1,23 @@
+package cli_test
+
+import (
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/chatprocessor/chat-processor/internal/scan"
+	"github.com/chatprocessor/chat-processor/internal/testkit"
+)
+
+func TestTraceContextReachesTheModelAndTheResponse(t *testing.T) {
+	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+	t.Setenv("OTEL_SDK_DISABLED", "true")
+	d := newDrill(t)
+	d.Write(&kgo.Record{
+		Topic: d.Topics.Requests, Value: testkit.Request("r", "chat", "hello"),
+		Headers: []kgo.RecordHeader{{Key: "traceparent", Value: []byte(parent)}},
+	})
+	if published := scan.Header(d.await(1)[0], "traceparent"); published != parent || d.traceparent.Load() != parent {
+		t.Errorf("the model got %q, and the response has %q", d.traceparent.Load(), published)
+	}
+}
