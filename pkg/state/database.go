@@ -38,12 +38,12 @@ func rowsOptions() *pebble.Options {
 	}
 	options.Levels[0] = pebble.LevelOptions{BlockSize: 16 << 10, FilterPolicy: bloom.FilterPolicy(10)}
 	options.TargetFileSizes[0] = 4 << 20
+	options.Experimental.SpanPolicyFunc = separateRequests
 	return options
 }
 
 func journalOptions() *pebble.Options {
-	// Table statistics start during an open that replays the log, and panic if that open then fails.
-	return &pebble.Options{MemTableSize: 4 << 20, CacheSize: 16 << 20, DisableTableStats: true}
+	return &pebble.Options{MemTableSize: 4 << 20, CacheSize: 16 << 20}
 }
 
 func (s *Store) openDatabase(name string, options func() *pebble.Options, log *slog.Logger) (*database, error) {
@@ -95,7 +95,7 @@ func (d *database) open(options *pebble.Options) error {
 		var err error
 		defer func() { returned <- err }()
 		defer recoverInto(&err)
-		d.db, err = pebble.Open(d.store.dir.join(d.name), options)
+		d.db, err = openPebble(d.store.dir.join(d.name), options)
 	}()
 	select {
 	case err := <-returned:
@@ -106,6 +106,23 @@ func (d *database) open(options *pebble.Options) error {
 	case failure := <-d.openFailure:
 		return d.abandonOpen(failure, returned)
 	}
+}
+
+// openPebble replays a write-ahead log in an open of its own, with no background
+// work: that would start during the open, and panic if the open then failed.
+func openPebble(path string, options *pebble.Options) (*pebble.DB, error) {
+	if !options.DisableWAL {
+		quiet := options.Clone()
+		quiet.DisableAutomaticCompactions, quiet.DisableTableStats = true, true
+		db, err := pebble.Open(path, quiet)
+		if err != nil {
+			return nil, err
+		}
+		if err := db.Close(); err != nil {
+			return nil, err
+		}
+	}
+	return pebble.Open(path, options)
 }
 
 // abandonOpen does not wait for a Pebble that retries a flush to a full disk

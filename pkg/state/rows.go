@@ -50,6 +50,23 @@ func queueKey(prefix []byte, key record.Hash, offset int64) []byte {
 
 func trailingOffset(key []byte) int64 { return int64(binary.BigEndian.Uint64(key[len(key)-8:])) }
 
+// separateRequests keeps each partition's request rows in tables of their own.
+// They are written in key order, so those tables never overlap, and a compaction
+// moves them down without rewriting the payloads.
+func separateRequests(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
+	var padded [prefixLength + 1]byte
+	copy(padded[:], start)
+	switch partition, kind := int32(binary.BigEndian.Uint32(padded[:])), padded[prefixLength]; {
+	case kind < record.KindRequest:
+		end = kindPrefix(partition, record.KindRequest)
+	case kind == record.KindRequest:
+		end = kindPrefix(partition, record.KindRequest+1)
+	default:
+		end = kindPrefix(partition+1, record.KindRequest)
+	}
+	return pebble.SpanPolicy{}, end, nil
+}
+
 // Position returns nil for a partition of which there is no copy.
 func (s *Store) Position(partition int32) (*Position, error) {
 	value, err := s.rows.get(kindPrefix(partition, kindPosition))
