@@ -161,7 +161,7 @@ func TestWaitFindsADuplicateOnABusyPartition(t *testing.T) {
 func TestSendWarnsOnceOfRequestsThatDoNotFit(t *testing.T) {
 	sh := brokerShell(t).with("PROCESSOR_CONFIG=" + repoFile(t, "examples/reviews/processor.yaml"))
 	const input = `{"review":"good"}` + "\n" + `{"Review":"fair"}` + "\n" + `{"text":"poor"}`
-	for model, want := range map[string]string{"reviewer": `line 2 has no "review"`, "reviewr": `no setup or router "reviewr"`} {
+	for model, want := range map[string]string{"reviewer": `line 2 has no "review"`, "nobody": `no setup or router "nobody"`} {
 		if said := sh.pipe(0, input, "send", "-", "--model", model).await(want).stderr.String(); strings.Count(said, "warning") != 1 {
 			t.Errorf("want one warning:\n%s", said)
 		}

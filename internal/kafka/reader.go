@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	readerFetchBytes = 4 << 20
+	readerFetchBytes = 2 << 20
 	readerMaxWait    = 100 * time.Millisecond
 	readerAttempts   = 20
 	readerRetryWait  = 250 * time.Millisecond

@@ -149,10 +149,10 @@ func (i *Instance) Metric(name string, labelValues ...string) (sum float64) {
 
 type snapshots struct{ instance *Instance }
 
-func (snapshots) Committed(observe.Commit)      {}
-func (snapshots) CommitFailed()                 {}
-func (snapshots) Restored(int32, time.Duration) {}
-func (snapshots) CallReplayed()                 {}
+func (snapshots) Committed(observe.Commit)        {}
+func (snapshots) CommitFailed()                   {}
+func (snapshots) Restored(int32, time.Duration)   {}
+func (snapshots) CallReplayed()                   {}
 func (s snapshots) Snapshot(now observe.Snapshot) { s.instance.snapshot.Store(&now) }
 
 type lockedBuffer struct {

@@ -58,7 +58,7 @@ func (c *caller) start(f *flight, request tracing.Request, call step.Call) {
 		}
 		headers, end := c.tracer.Call(request, &call, through.Provider)
 		began, result := time.Now(), &step.Result{Step: call.Step, Held: f.grant.Held}
-		failed := false
+		var failed bool
 		switch {
 		case call.Model != nil:
 			result.Reply, result.Failure = c.chat(ctx, through, call.Model.Request, headers)

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"encoding/hex"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -33,6 +34,16 @@ type batch struct {
 	callers  []*run
 	finished []finishedSpan
 }
+
+// successor is empty, with room for as much as b holds: growing would take twice the memory.
+func (b *batch) successor() batch {
+	return batch{
+		outputs: sizedLike(b.outputs), recorded: sizedLike(b.recorded), callers: sizedLike(b.callers),
+		report: observe.Commit{Observations: sizedLike(b.report.Observations)},
+	}
+}
+
+func sizedLike[T any](last []T) []T { return make([]T, 0, min(len(last)+len(last)/4, 4096)) }
 
 type finishedSpan struct {
 	request     tracing.Request
@@ -149,7 +160,7 @@ func (l *loop) seal(p *partition) sentBatch {
 		s.offsets = append(s.offsets, offsetCommit{topic: topics.ToolResponses, offset: p.meta.AnswerOffset})
 	}
 	sent := sentBatch{batch: p.open, owner: p, share: s, number: p.batch, nextOffset: p.meta.NextOffset}
-	p.open, p.dirty = batch{}, false
+	p.open, p.dirty = p.open.successor(), false
 	p.batch++
 	return sent
 }
@@ -179,14 +190,14 @@ func (l *loop) committed(result commitResult) {
 		return
 	}
 	report := observe.Commit{Duration: l.now.Sub(result.started)}
-	var recorded []state.CallKey
+	var recorded [][]state.CallKey
+	var observations [][]observe.Observation
 	for i := range q.sent {
 		sent := &q.sent[i]
 		if !sent.share.committed {
 			continue
 		}
-		recorded = append(recorded, sent.recorded...)
-		report.Observations = append(report.Observations, sent.report.Observations...)
+		recorded, observations = append(recorded, sent.recorded), append(observations, sent.report.Observations)
 		report.DeadLetters = append(report.DeadLetters, sent.report.DeadLetters...)
 		report.Duplicates += sent.report.Duplicates
 		report.DuplicateAnswers += sent.report.DuplicateAnswers
@@ -199,7 +210,8 @@ func (l *loop) committed(result commitResult) {
 			l.advance(p, sent)
 		}
 	}
-	l.check(l.store.Forget(recorded))
+	report.Observations = slices.Concat(observations...)
+	l.check(l.store.Forget(slices.Concat(recorded...)))
 	l.closeLost()
 	for _, observer := range l.observers {
 		observer.Committed(report)
@@ -214,7 +226,7 @@ func (l *loop) advance(p *partition, sent *sentBatch) {
 		p.position.Genesis = sent.share.firstChange
 	}
 	p.position.Next, p.committedBatch, p.committedOffset = sent.share.behindChanges, sent.number, sent.nextOffset
-	p.unapplied = append(p.unapplied, changes...)
+	p.unapplied = append(p.unapplied, changes)
 	for _, change := range changes {
 		p.unappliedBytes += change.Size()
 		l.storage.backlogBytes += change.Size()

@@ -51,7 +51,7 @@ func TestBadRecordsBecomeDeadLettersAndBlockNothing(t *testing.T) {
 			if letter := letters[fmt.Sprint(offset)]; letter != nil {
 				equal(t, "reason", testkit.Header(letter, "error.reason"), input.reason)
 				equal(t, "the producer's header, then ours", string(letter.Headers[1].Value)+" "+testkit.Header(letter, "source.topic"), "upstream chat-requests")
-				equal(t, "the original", fmt.Sprint(letter.Key, letter.Value == nil, letter.Value, testkit.Header(letter, "tenant")), fmt.Sprint([]byte("k"), input.value == nil, input.value, "t1"))
+				equal(t, "the original", fmt.Sprintf("%s %#v %s", letter.Key, letter.Value, testkit.Header(letter, "tenant")), fmt.Sprintf("k %#v t1", input.value))
 			}
 		}
 		a.Stop()

@@ -90,7 +90,7 @@ func newLoop(ctx context.Context, o *Operator, s services, layout *kafka.Layout)
 		journalScope: record.HashOf(slices.Concat(requestsID[:], changelogID[:], []byte(o.cfg.Kafka.Group))),
 		rebalances:   make(chan rebalance), barriers: make(chan barrier), restores: make(chan restored),
 		applied: make(chan applied), caughtUp: make(chan answersEnd), layouts: make(chan *kafka.Layout), failures: make(chan error),
-		storage:   storageJobs{last: map[int32]chan struct{}{}, unowned: map[int32]time.Time{}},
+		storage:   storageJobs{last: map[int32]chan struct{}{}, unowned: map[int32]time.Time{}, restoring: make(chan struct{}, restoreTurns)},
 		scheduler: scheduler{queued: map[record.Lane]int{}},
 		calls:     newCallBook(o.cfg),
 	}

@@ -38,7 +38,7 @@ type partition struct {
 	dirty                 bool
 	open                  batch
 	batch, committedBatch uint64
-	unapplied             []record.Change
+	unapplied             [][]record.Change
 	unappliedBytes        int
 	// Requests below committedOffset are in the changelog, and below appliedOffset in Pebble.
 	committedOffset, appliedOffset int64
@@ -150,7 +150,7 @@ func (l *loop) beginRestore(p *partition) {
 	l.partitions = append(l.partitions, p)
 	slices.SortFunc(l.partitions, func(a, b *partition) int { return int(a.id - b.id) })
 	r := &restorer{
-		cluster: l.cluster, store: l.store, layout: l.layout, lease: p.lease, barriers: l.barriers,
+		cluster: l.cluster, store: l.store, layout: l.layout, lease: p.lease, barriers: l.barriers, turns: l.storage.restoring,
 		identity: record.Identity{Format: record.Format, Group: l.scope.Group, RequestsID: l.scope.TopicID, Partitions: l.layout.Partitions},
 	}
 	l.onStorage(p.id, func() {

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -15,8 +16,10 @@ import (
 )
 
 const (
-	restoreBatchBytes = 8 << 20
-	progressInterval  = 5 * time.Second
+	restoreBatchBytes = 2 << 20
+	// restoreTurns bounds the memory of restores, however many partitions arrive at once.
+	restoreTurns     = 3
+	progressInterval = 5 * time.Second
 )
 
 // restorer brings the local copy of one partition up to the changelog. It runs
@@ -28,6 +31,8 @@ type restorer struct {
 	identity record.Identity
 	lease    *lease
 	barriers chan<- barrier
+	// turns is a semaphore for holding a batch of records.
+	turns chan struct{}
 
 	position state.Position
 	reader   *kafka.Reader
@@ -151,13 +156,29 @@ func (r *restorer) open(ctx context.Context) error {
 
 // read applies committed records until it reaches end.
 func (r *restorer) read(ctx context.Context, end func() int64) error {
+	for reported := time.Now(); ; {
+		if err := r.readBatch(ctx, end); err != nil || r.reader.Position >= end() {
+			return err
+		}
+		if time.Since(reported) >= progressInterval {
+			reported = time.Now()
+			r.cluster.log.Info("restoring", "partition", r.lease.partition, "offset", r.reader.Position, "of", r.reader.HighWatermark)
+		}
+	}
+}
+
+func (r *restorer) readBatch(ctx context.Context, end func() int64) error {
+	if !send(ctx, r.turns, struct{}{}) {
+		return ctx.Err()
+	}
+	defer func() { <-r.turns }()
 	var changes []record.Change
-	size, reported := 0, time.Now()
-	for done := false; !done; {
+	for size, more := 0, true; more; {
 		records, err := r.reader.Fetch(ctx)
 		if err != nil {
 			return err
 		}
+		changes = slices.Grow(changes, len(records))
 		for _, read := range records {
 			change := record.Change{Key: string(read.Key), Value: read.Value}
 			if err := r.checkChange(change, read.Offset); err != nil {
@@ -165,19 +186,13 @@ func (r *restorer) read(ctx context.Context, end func() int64) error {
 			}
 			changes, size = append(changes, change), size+change.Size()
 		}
-		if done = r.reader.Position >= end(); done || size >= restoreBatchBytes {
-			r.position.Next = r.reader.Position
-			if err := r.store.Apply(r.lease.partition, changes, r.position); err != nil {
-				return err
-			}
-			changes, size = changes[:0], 0
-		}
-		if time.Since(reported) >= progressInterval {
-			reported = time.Now()
-			r.cluster.log.Info("restoring", "partition", r.lease.partition, "offset", r.reader.Position, "of", r.reader.HighWatermark)
-		}
+		more = len(records) > 0 && size < restoreBatchBytes && r.reader.Position < end()
 	}
-	return nil
+	if r.position.Next == r.reader.Position {
+		return nil
+	}
+	r.position.Next = r.reader.Position
+	return r.store.Apply(r.lease.partition, changes, r.position)
 }
 
 func (r *restorer) checkChange(change record.Change, offset int64) error {

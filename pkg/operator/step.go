@@ -145,7 +145,9 @@ func (l *loop) observe(r *run, observations []observe.Observation) {
 		case observe.Retry:
 			l.log.Warn("retrying a model call", "request", shorten(b.request.ID), "connection", o.Connection, "step", o.Step, "reason", o.Outcome, "wait", o.Wait)
 		case observe.Finished:
-			p.open.finished = append(p.open.finished, finishedSpan{b.traced(), o})
+			if l.tracer.Enabled() {
+				p.open.finished = append(p.open.finished, finishedSpan{b.traced(), o})
+			}
 		default:
 		}
 	}

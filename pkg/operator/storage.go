@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"slices"
 	"time"
 
 	"github.com/chatprocessor/chat-processor/internal/record"
@@ -11,7 +12,7 @@ const (
 	// that begin and end meanwhile are never written at all.
 	applyBytes = 16 << 20
 	// maxUnappliedBytes stops the loop from outrunning the disk.
-	maxUnappliedBytes = 48 << 20
+	maxUnappliedBytes = 32 << 20
 	// unownedGrace keeps the copy and journal of a partition that may yet come back.
 	unownedGrace = 10 * time.Minute
 )
@@ -24,6 +25,7 @@ type storageJobs struct {
 	// unowned has the time since which a stored partition has had another owner.
 	unowned   map[int32]time.Time
 	nextSweep time.Time
+	restoring chan struct{}
 }
 
 type applied struct {
@@ -62,7 +64,7 @@ func (l *loop) apply(p *partition) {
 	if len(p.unapplied) == 0 {
 		return
 	}
-	done, position := applied{owner: p, changes: p.unapplied, bytes: p.unappliedBytes, nextOffset: p.committedOffset}, p.position
+	done, position := applied{owner: p, changes: slices.Concat(p.unapplied...), bytes: p.unappliedBytes, nextOffset: p.committedOffset}, p.position
 	p.unapplied, p.unappliedBytes, p.applyWanted = nil, 0, false
 	l.onStorage(p.id, func() {
 		if l.store.Apply(p.id, done.changes, position) == nil { // The store reports its own failure.

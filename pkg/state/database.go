@@ -38,7 +38,6 @@ func rowsOptions() *pebble.Options {
 	}
 	options.Levels[0] = pebble.LevelOptions{BlockSize: 16 << 10, FilterPolicy: bloom.FilterPolicy(10)}
 	options.TargetFileSizes[0] = 4 << 20
-	options.Experimental.SpanPolicyFunc = separateRequests
 	return options
 }
 
@@ -202,12 +201,12 @@ func (d *database) scan(lower, upper []byte, visit func(key, value []byte) bool)
 	return d.store.fail(errors.Join(err, iter.Close()))
 }
 
-// write commits what fill adds to a batch. Adding to a plain batch cannot fail.
-func (d *database) write(options *pebble.WriteOptions, fill func(batch)) error {
+// write commits what fill adds to a batch of about size bytes. Adding to a plain batch cannot fail.
+func (d *database) write(options *pebble.WriteOptions, size int, fill func(batch)) error {
 	if err := d.store.Err(); err != nil {
 		return err
 	}
-	b := d.db.NewBatch()
+	b := d.db.NewBatchWithSize(size)
 	fill(batch{b})
 	return d.store.fail(commit(b, options))
 }

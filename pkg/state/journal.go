@@ -36,7 +36,7 @@ type Outcome struct {
 
 // Record returns once the outcomes are synced to disk.
 func (s *Store) Record(outcomes []Outcome) error {
-	return s.journal.write(pebble.Sync, func(b batch) {
+	return s.journal.write(pebble.Sync, 0, func(b batch) {
 		for _, outcome := range outcomes {
 			b.set(outcome.Key.encode(), codec.Encode(outcome.Result))
 		}
@@ -49,7 +49,7 @@ func (s *Store) Forget(keys []CallKey) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	return s.journal.write(pebble.NoSync, func(b batch) {
+	return s.journal.write(pebble.NoSync, 0, func(b batch) {
 		for _, key := range keys {
 			b.delete(key.encode())
 		}
@@ -58,7 +58,7 @@ func (s *Store) Forget(keys []CallKey) error {
 
 // ForgetPartition removes all of a partition's outcomes.
 func (s *Store) ForgetPartition(partition int32) error {
-	return s.journal.write(pebble.NoSync, func(b batch) { b.deleteRange(prefix(partition), prefix(partition+1)) })
+	return s.journal.write(pebble.NoSync, 0, func(b batch) { b.deleteRange(prefix(partition), prefix(partition+1)) })
 }
 
 // Recorded returns a partition's outcomes, in every scope.
@@ -96,5 +96,5 @@ func (s *Store) ToolFailures() (map[string]int, error) {
 
 // SetToolFailures replaces those counts.
 func (s *Store) SetToolFailures(counts map[string]int) error {
-	return s.journal.write(pebble.Sync, func(b batch) { b.set(prefix(instanceScope), codec.Encode(&counts)) })
+	return s.journal.write(pebble.Sync, 0, func(b batch) { b.set(prefix(instanceScope), codec.Encode(&counts)) })
 }

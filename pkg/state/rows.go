@@ -50,23 +50,6 @@ func queueKey(prefix []byte, key record.Hash, offset int64) []byte {
 
 func trailingOffset(key []byte) int64 { return int64(binary.BigEndian.Uint64(key[len(key)-8:])) }
 
-// separateRequests keeps each partition's request rows in tables of their own.
-// They are written in key order, so those tables never overlap, and a compaction
-// moves them down without rewriting the payloads.
-func separateRequests(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
-	var padded [prefixLength + 1]byte
-	copy(padded[:], start)
-	switch partition, kind := int32(binary.BigEndian.Uint32(padded[:])), padded[prefixLength]; {
-	case kind < record.KindRequest:
-		end = kindPrefix(partition, record.KindRequest)
-	case kind == record.KindRequest:
-		end = kindPrefix(partition, record.KindRequest+1)
-	default:
-		end = kindPrefix(partition+1, record.KindRequest)
-	}
-	return pebble.SpanPolicy{}, end, nil
-}
-
 // Position returns nil for a partition of which there is no copy.
 func (s *Store) Position(partition int32) (*Position, error) {
 	value, err := s.rows.get(kindPrefix(partition, kindPosition))
@@ -83,13 +66,16 @@ func (s *Store) Position(partition int32) (*Position, error) {
 // Apply adds committed changes and their position to the local copy, atomically.
 func (s *Store) Apply(partition int32, changes []record.Change, position Position) error {
 	fleeting := fleetingRequests(changes)
-	return s.rows.write(pebble.NoSync, func(b batch) {
-		scratch := prefix(partition)
-		for _, change := range changes {
-			if offset, ok := requestOffset(change.Key); ok && fleeting[offset] {
-				continue
-			}
-			key := append(scratch, change.Key...)
+	lasting, size := make([]*record.Change, 0, len(changes)), 0
+	for i := range changes {
+		if offset, ok := requestOffset(changes[i].Key); !ok || !fleeting[offset] {
+			lasting, size = append(lasting, &changes[i]), size+changes[i].Size()
+		}
+	}
+	return s.rows.write(pebble.NoSync, size, func(b batch) {
+		key := prefix(partition)
+		for _, change := range lasting {
+			key = append(key[:prefixLength], change.Key...)
 			slot, isRequest := record.ParseRequestKey(key[prefixLength:])
 			if change.Value == nil {
 				b.delete(key)
@@ -97,10 +83,10 @@ func (s *Store) Apply(partition int32, changes []record.Change, position Positio
 				b.set(key, change.Value)
 			}
 			if isRequest {
-				index(b, scratch, slot, change.Value != nil)
+				index(b, key[:prefixLength], slot, change.Value != nil)
 			}
 		}
-		b.set(append(scratch, kindPosition), codec.Encode(&position))
+		b.set(kindPrefix(partition, kindPosition), codec.Encode(&position))
 	})
 }
 
@@ -148,7 +134,7 @@ func requestOffset(key string) (int64, bool) {
 
 // Drop removes the local copy of a partition. Its journal entries stay.
 func (s *Store) Drop(partition int32) error {
-	return s.rows.write(pebble.NoSync, func(b batch) { b.deleteRange(prefix(partition), prefix(partition+1)) })
+	return s.rows.write(pebble.NoSync, 0, func(b batch) { b.deleteRange(prefix(partition), prefix(partition+1)) })
 }
 
 // Partitions lists the partitions that have a local copy or journal entries, possibly twice.
