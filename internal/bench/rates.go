@@ -9,7 +9,7 @@ import (
 
 const (
 	// waves is how many times a slow model's calls are all renewed.
-	waves = 8
+	waves = 16
 	// serialWaves is enough where every wave is the same.
 	serialWaves = 4
 	latencyRate = 1000
@@ -78,7 +78,8 @@ func (r *rig) measureThroughput(ctx context.Context) (figures, error) {
 	return got, errors.Join(usageErr, changelogErr, historyErr, inputErr, r.finish(ctx, responses))
 }
 
-// measureSlow times whole waves, from the middle of the second to the middle of the last.
+// measureSlow times whole waves, from the middle of the one that halves the run to the middle of the last.
+// Earlier waves are still spreading out, which would show as a rate above the limit.
 // A window of fixed length would gain or lose a wave by where its edges fall.
 func (r *rig) measureSlow(ctx context.Context) (figures, error) {
 	width, count := r.concurrency, waves
@@ -93,7 +94,7 @@ func (r *rig) measureSlow(ctx context.Context) (figures, error) {
 	if err != nil {
 		return nil, err
 	}
-	from, to := width+width/2, (count-1)*width+width/2
+	from, to := (count/2-1)*width+width/2, (count-1)*width+width/2
 	rate := float64(to-from) / (arrivals[to].after - arrivals[from].after).Seconds()
 	used, err := r.running.usage()
 	got := figures{responseRate: rate, limitPercent: 100 * rate * r.latency.Seconds() / float64(r.concurrency), peakMiB: used.peak / mebibyte}

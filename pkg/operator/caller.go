@@ -13,7 +13,6 @@ import (
 	"github.com/chatprocessor/chat-processor/internal/wiring"
 	"github.com/chatprocessor/chat-processor/pkg/events"
 	"github.com/chatprocessor/chat-processor/pkg/model"
-	"github.com/chatprocessor/chat-processor/pkg/state"
 )
 
 // caller makes calls, each on a goroutine, and syncs their results to the journal before the loop sees them.
@@ -39,7 +38,7 @@ func newCaller(ctx context.Context, o *Operator, s services) *caller {
 	return &caller{
 		services: s, ctx: ctx, log: o.log, connections: o.connections, factories: o.options.Executors,
 		executors: map[executorKey]func() wiring.Executor{}, idle: make(chan func()),
-		finished: make(chan completion, 1024), results: make(chan []completion),
+		finished: make(chan completion, 1024), results: make(chan []completion, 1),
 	}
 }
 
@@ -162,46 +161,4 @@ func route(ctx context.Context, executor func() wiring.Executor, call *step.Rout
 	case <-ctx.Done():
 	}
 	return step.RouteResult{Failed: "timeout"}
-}
-
-// journal syncs all the results that have gathered at once. It goes on while the
-// loop is held up: what it holds is bounded by the gates' concurrency.
-func (c *caller) journal() {
-	var synced []completion
-	var outcomes []state.Outcome
-	for {
-		var results chan<- []completion
-		if len(synced) > 0 {
-			results = c.results
-		}
-		select {
-		case <-c.ctx.Done():
-			return
-		case results <- synced:
-			synced = nil
-			continue
-		case done := <-c.finished:
-			first := len(synced)
-			synced = append(synced, done)
-			for range len(c.finished) {
-				synced = append(synced, <-c.finished)
-			}
-			for _, done := range synced[first:] {
-				if done.result != nil {
-					outcomes = append(outcomes, state.Outcome{Key: done.flight.key, Result: done.result})
-				}
-			}
-		}
-		if len(outcomes) > 0 && c.store.Record(outcomes) != nil {
-			return // The store reports its own failure.
-		}
-		clear(outcomes)
-		outcomes = outcomes[:0]
-		// Offer them before taking more, so that a steady stream cannot put delivery off.
-		select {
-		case c.results <- synced:
-			synced = nil
-		default:
-		}
-	}
 }
