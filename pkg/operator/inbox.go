@@ -10,7 +10,7 @@ import (
 
 const (
 	// maxRecentBytes bounds the new requests that are kept decoded, to start without a read.
-	maxRecentBytes = 16 << 20
+	maxRecentBytes = 8 << 20
 	laneReadAhead  = 512
 )
 

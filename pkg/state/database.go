@@ -29,20 +29,26 @@ type database struct {
 func rowsOptions() *pebble.Options {
 	options := &pebble.Options{
 		DisableWAL:                  true,
-		MemTableSize:                32 << 20,
+		MemTableSize:                24 << 20,
 		MemTableStopWritesThreshold: 3,
-		CacheSize:                   128 << 20, // Memtables are counted against it.
+		CacheSize:                   88 << 20, // Memtables are counted against it.
 		L0CompactionThreshold:       4,
 		L0StopWritesThreshold:       64,
 		LBaseMaxBytes:               512 << 20,
 	}
 	options.Levels[0] = pebble.LevelOptions{BlockSize: 16 << 10, FilterPolicy: bloom.FilterPolicy(10)}
 	options.TargetFileSizes[0] = 4 << 20
-	return options
+	return uncompressed(options)
 }
 
 func journalOptions() *pebble.Options {
-	return &pebble.Options{MemTableSize: 4 << 20, CacheSize: 16 << 20}
+	return uncompressed(&pebble.Options{MemTableSize: 4 << 20, CacheSize: 12 << 20})
+}
+
+// uncompressed trades disk for speed: compressing rows that are soon deleted took a third of a restore.
+func uncompressed(options *pebble.Options) *pebble.Options {
+	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	return options
 }
 
 func (s *Store) openDatabase(name string, options func() *pebble.Options, log *slog.Logger) (*database, error) {
