@@ -23,7 +23,7 @@ func (l *loop) admit() {
 	free := l.cfg.State.MaxInboxBytes - l.inboxBytes()
 	l.unadmitted = l.consume(l.unadmitted, maxAdmittingBytes, func(poll *fetched, read *kgo.Record) bool {
 		p := poll.owner
-		p.highWatermark = poll.highWatermark
+		p.highWatermark = max(p.highWatermark, poll.highWatermark)
 		// The highest admitted offset is state, so no reset or redelivery admits an offset twice.
 		if read.Offset < p.meta.NextOffset {
 			return true

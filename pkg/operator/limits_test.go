@@ -86,10 +86,12 @@ tools: [{name: look, description: Look., parameters: {type: object}}]`)
 		a := c.Start(cfg, m)
 		c.Produce(c.Record("agent", testkit.Request("r", "agent", "hi")))
 		round := toolRequest(t, c, 1)
-		c.SendMany("flood", 5000, 5000)
+		c.SendMany("flood", 1000, 1000)
+		eventually(t, "reading pauses", func() bool { return a.Snapshot().InboxPaused })
+		c.SendMany("more", 4000, 4000)
 		time.Sleep(time.Minute)
 		partition := a.Snapshot().Partitions[0]
-		if partition.InboxBytes > 101_000 || partition.Active > 100 || partition.Lag < 4000 {
+		if partition.InboxBytes > 101_000 || partition.Active > 100 || partition.NextOffset+partition.Lag != 5001 {
 			t.Errorf("the backlog is not held back: %+v", partition)
 		}
 		answer(c, 0, round, 0, "got in")

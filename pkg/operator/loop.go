@@ -58,6 +58,7 @@ type loop struct {
 	applied    chan applied
 	caughtUp   chan answersEnd
 	layouts    chan *kafka.Layout
+	ends       chan map[int32]bounds
 	failures   chan error
 
 	partitions []*partition
@@ -89,7 +90,8 @@ func newLoop(ctx context.Context, o *Operator, s services, layout *kafka.Layout)
 		scope:        step.Scope{TopicID: requestsID, Group: o.cfg.Kafka.Group},
 		journalScope: record.HashOf(slices.Concat(requestsID[:], changelogID[:], []byte(o.cfg.Kafka.Group))),
 		rebalances:   make(chan rebalance), barriers: make(chan barrier), restores: make(chan restored),
-		applied: make(chan applied), caughtUp: make(chan answersEnd), layouts: make(chan *kafka.Layout), failures: make(chan error),
+		applied: make(chan applied), caughtUp: make(chan answersEnd), layouts: make(chan *kafka.Layout),
+		ends: make(chan map[int32]bounds), failures: make(chan error),
 		storage:   storageJobs{last: map[int32]chan struct{}{}, unowned: map[int32]time.Time{}, restoring: make(chan struct{}, restoreTurns)},
 		scheduler: scheduler{queued: map[record.Lane]int{}},
 		calls:     newCallBook(o.cfg),
@@ -196,6 +198,10 @@ func (l *loop) watchLayout(known *kafka.Layout) error {
 		layout, err := l.cluster.recheck(l.ctx, known)
 		if err == nil {
 			send(l.ctx, l.layouts, layout)
+			// Polls bring these too, but there are none while reading is paused and the lag grows.
+			if ends, err := l.cluster.bounds(l.ctx, l.cfg.Kafka.Topics.Requests); err == nil {
+				send(l.ctx, l.ends, ends)
+			}
 		} else if refusal := l.cluster.refusal(err); refusal != nil {
 			return refusal
 		} else if l.ctx.Err() == nil {
@@ -246,6 +252,8 @@ func (l *loop) receive(stop <-chan struct{}, tick, alarm <-chan time.Time) func(
 	case l.calls.completed = <-results:
 	case layout := <-l.layouts:
 		l.setLayout(layout)
+	case ends := <-l.ends:
+		l.noteEnds(ends)
 	case result := <-l.committer.results:
 		return func() { l.committed(result) }
 	case done := <-l.applied:

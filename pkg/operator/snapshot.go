@@ -52,6 +52,14 @@ func (l *loop) describe(p *partition) observe.Partition {
 	return described
 }
 
+func (l *loop) noteEnds(ends map[int32]bounds) {
+	for _, p := range l.partitions {
+		if end := ends[p.id].end; end > p.highWatermark {
+			p.highWatermark, l.snapshot.stale = end, true
+		}
+	}
+}
+
 func (l *loop) noteOldest(p *partition) {
 	if p.meta.Inbox == 0 {
 		p.oldest = time.Time{}
