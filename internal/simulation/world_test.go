@@ -175,4 +175,19 @@ func (w *world) stopAll() {
 		m.awaitOff()
 	}
 	w.markers.pending.Wait()
+	// A crashed process's open transaction hides the records behind it until it times out.
+	for deadline := w.now() + time.Minute; w.hasOpenTransaction() && w.now() < deadline; {
+		time.Sleep(time.Second)
+	}
+}
+
+func (w *world) hasOpenTransaction() bool {
+	for _, topic := range []string{testkit.Responses, testkit.ToolRequests, testkit.DeadLetters, testkit.Events, testkit.History, testkit.Changelog} {
+		for _, log := range w.cluster.PartitionInfos(topic) {
+			if log.LastStableOffset != log.HighWatermark {
+				return true
+			}
+		}
+	}
+	return false
 }
