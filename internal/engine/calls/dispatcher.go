@@ -74,6 +74,9 @@ func (b *book) has(id ID) bool {
 	return waiting || held || b.flights[id] != nil
 }
 
+// maxOrdinaryRound is more tool calls than a model usually asks for at once.
+const maxOrdinaryRound = 32
+
 // Add queues the calls of an errand that are not under way already. Call Recall first. If one
 // is for a connection that has left the configuration, Add returns the Result that says so.
 func (d *Dispatcher) Add(now time.Time, errand *Errand) []Result {
@@ -95,6 +98,7 @@ func (d *Dispatcher) Add(now time.Time, errand *Errand) []Result {
 		}
 		asked.Class, asked.Source = d.own(errand.Class), t.id.Partition
 		asked.Bytes, asked.Large = bytesOf(call, errand.RequestBytes)
+		asked.Bulk = len(errand.Calls) > maxOrdinaryRound
 		b.waiting[t.id] = queued{Receipt: gate.Add(now, asked), tool: t.tool}
 	}
 	return nil

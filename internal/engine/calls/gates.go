@@ -82,7 +82,7 @@ func (g *Gates) InFlight() (calls int) {
 // Overdrawn reports that a large call which exceeds the calls' memory is under way.
 func (g *Gates) Overdrawn() bool { return g.room.large > g.room.limit }
 
-// AnyFull reports that calls wait for a slot at some gate.
+// AnyFull reports that an ordinary request waits for a slot at some gate.
 func (g *Gates) AnyFull() bool { return slices.ContainsFunc(g.all, (*gate).Full) }
 
 // SetShare gives the instance its fraction of the group's rates, and says what it may yet spend today.

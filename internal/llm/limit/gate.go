@@ -57,6 +57,8 @@ type Ticket[T any] struct {
 	// Bytes is the memory that the call will hold. While a Large one waits for room, others pass it.
 	Bytes int64
 	Large bool
+	// Bulk marks one of so many calls of a request that they would wait for each other anyway.
+	Bulk bool
 }
 
 // Grant ends a Ticket's wait.
@@ -100,6 +102,8 @@ type Gate[T any] struct {
 	priorities priority.Turns
 
 	waiting, inFlight int
+	// bulk counts those that wait and are Bulk.
+	bulk int
 	// lingering are the slots of calls that have ended, and whose results have not been taken.
 	lingering int
 	// events counts arrivals and turns together, to tell which came first.
@@ -134,7 +138,9 @@ func (r Receipt[T]) Withdraw() {
 // Add queues a ticket.
 func (g *Gate[T]) Add(now time.Time, t Ticket[T]) Receipt[T] {
 	t.Priority = cmp.Or(t.Priority, priority.Normal)
-	g.waiting++
+	if g.waiting++; t.Bulk {
+		g.bulk++
+	}
 	g.events++
 	l := g.lineFor(now, &t)
 	e := &entry[T]{Ticket: t, line: l, arrival: g.events, round: l.roundFor(t.Source)}
@@ -328,8 +334,8 @@ func (g *Gate[T]) Status() Status {
 	return Status{InFlight: g.inFlight, Waiting: g.waiting, Limit: g.throttle.limit(), BreakerOpen: g.breaker.open}
 }
 
-// Full reports that calls wait, and that every slot is taken.
-func (g *Gate[T]) Full() bool { return g.waiting > 0 && g.inFlight+g.lingering >= g.throttle.limit() }
+// Full reports that every slot is taken, and that a call waits which is not Bulk.
+func (g *Gate[T]) Full() bool { return g.waiting > g.bulk && g.inFlight+g.lingering >= g.throttle.limit() }
 
 // Idle reports that no call waits, beside those that stand aside: for their setup's model, their tenant's limit or a pause.
 func (g *Gate[T]) Idle() bool {

@@ -313,3 +313,24 @@ func TestLingeringResultKeepsItsSlot(t *testing.T) {
 	b.Leave()
 	b.expect(0, 2)
 }
+
+func TestAGateIsFullOnlyWhileAnOrdinaryCallWaits(t *testing.T) {
+	b := newBench(t, Limits{MaxConcurrency: 1})
+	bulk := func(t *Ticket[int]) { t.Bulk = true }
+	expectFull := func(want bool, when string) {
+		t.Helper()
+		if b.Full() != want {
+			t.Fatalf("%s: Full is %v", when, !want)
+		}
+	}
+	b.add(1, bulk)
+	second := b.add(2, bulk)
+	b.expect(0, 1)
+	expectFull(false, "with a round that waits for itself")
+	ordinary := b.add(3)
+	expectFull(true, "with another request behind it")
+	second.Withdraw()
+	expectFull(true, "with only that request")
+	ordinary.Withdraw()
+	expectFull(false, "with none")
+}

@@ -151,7 +151,9 @@ func (g *Gate[T]) takeTurn(e *entry[T]) {
 
 func (g *Gate[T]) remove(e *entry[T]) {
 	l, p := e.line, e.line.party
-	g.waiting--
+	if g.waiting--; e.Bulk {
+		g.bulk--
+	}
 	l.setup.set(e, false)
 	l.set(e, false)
 	if e.line = nil; l.size() > 0 {
