@@ -19,9 +19,6 @@ type Filter struct {
 	// Selector goes by the time of the letter, not of its request.
 	selector.Selector
 	Reasons []string
-
-	// rules is nil until a letter's tenant has to be found by a pipeline's.
-	rules *stages.Reader
 }
 
 // IsZero reports that nothing is set.
@@ -74,12 +71,12 @@ func (r *reading) requestOf(ctx context.Context, l *Letter, record *kgo.Record) 
 func (r *reading) requestOfRecord(ctx context.Context, source *kgo.Record) (_ *events.ChatRequest, err error) {
 	var verdict stages.Verdict
 	if source != nil && len(r.filter.Tenants) > 0 {
-		if r.filter.rules == nil {
-			if r.filter.rules, err = stages.NewReader(r.cfg); err != nil {
+		if r.rules == nil {
+			if r.rules, err = stages.NewReader(r.cfg); err != nil {
 				return nil, err
 			}
 		}
-		verdict, err = r.filter.rules.Read(ctx, source)
+		verdict, err = r.rules.Read(ctx, source)
 	}
 	return cmp.Or(verdict.Request, &events.ChatRequest{Model: r.cfg.Pipeline.Model}), err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/chatprocessor/chat-processor/internal/config"
 	"github.com/chatprocessor/chat-processor/internal/format"
 	"github.com/chatprocessor/chat-processor/internal/kafka/scan"
+	"github.com/chatprocessor/chat-processor/internal/pipeline/stages"
 )
 
 // Letter is a dead letter without its content.
@@ -69,6 +70,8 @@ type reading struct {
 	topicID [16]byte
 	// requests is nil until a letter needs its source.
 	requests *scan.Topic
+	// rules is nil until a letter's tenant has to be found by a pipeline's.
+	rules *stages.Reader
 	// kin are the configuration's groups, which share the topic.
 	kin []string
 	// others counts the letters of other groups, and records that are no dead letter.
@@ -86,6 +89,7 @@ func List(ctx context.Context, scanner *scan.Scanner, cfg *config.Config, filter
 func (r *reading) each(ctx context.Context, visit func(*item) error) error {
 	var items spill.Sorter[item]
 	defer items.Close()
+	defer func() { r.rules.Close() }()
 	letters, err := r.scanner.Topic(ctx, r.cfg.Kafka.Topics.DeadLetters, scan.Written)
 	if err != nil {
 		return err
