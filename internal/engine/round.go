@@ -89,7 +89,7 @@ func (r *round) backlogAhead(now time.Time, t *turn, letsPass bool) int {
 
 // holdsHeavyWork is false in a drain, which cuts off the replies that it has waited too long for.
 // Nor is it true while ordinary requests wait for slots, since what is held keeps its own.
-// A round of many tool calls does not count: it fills its gate by itself, and is often the very work to hold.
+// A round of very many tool calls does not count, as it is often the very work to hold.
 func (r *round) holdsHeavyWork(now time.Time) bool {
 	return r.haste.lasts(now) && !slices.ContainsFunc(r.turns, (*turn).draining) && !r.gates.AnyFull()
 }

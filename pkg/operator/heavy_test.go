@@ -122,32 +122,57 @@ func TestOnlyAReplyThatCallsToolsGoesToThePool(t *testing.T) {
 	})
 }
 
-// Slow commits leave large records unread. Meanwhile the pool begins only a few heavy chores a second, unless Kafka has stalled.
+// Slow commits leave large records unread. Meanwhile the pool begins only a few heavy chores a second,
+// unless Kafka has stalled or an ordinary request waits for a slot.
 func TestHeavyWorkGivesWayToReadingAndNeverStops(t *testing.T) {
-	for commitTakes, givesWay := range map[time.Duration]bool{500 * time.Millisecond: true, 4 * time.Second: false} {
-		t.Run(fmt.Sprint(commitTakes), func(t *testing.T) {
+	const slow, stalled = 500 * time.Millisecond, 4 * time.Second
+	for name, test := range map[string]struct {
+		commitTakes time.Duration
+		// toolCalls is a round at a gate with one slot.
+		toolCalls int
+		givesWay  bool
+	}{
+		"slow commits":                     {slow, 0, true},
+		"stalled commits":                  {stalled, 0, false},
+		"an ordinary round at a full gate": {slow, 32, false},
+		"a long round at a full gate":      {slow, 33, true},
+	} {
+		t.Run(name, func(t *testing.T) {
 			simulate(t, 1, func(t *testing.T, c *kit.Cluster) {
 				const requests = 150
 				var chores atomic.Int32
-				c.Start(c.Config(kit.Basic), &kit.Model{}, onChore(func(_ int64, inPool bool) {
+				m := &kit.Model{Reply: func(_ context.Context, call kit.Call) (*model.Reply, error) {
+					if call.Text == "round" && len(call.Messages) == 1 && test.toolCalls > 0 {
+						return kit.CallTools(slices.Repeat([]model.ToolCall{{Name: "look", Arguments: "{}"}}, test.toolCalls)...), nil
+					}
+					return kit.Say("ok"), nil
+				}}
+				look := func(context.Context, string, json.RawMessage) (json.RawMessage, error) {
+					time.Sleep(time.Second)
+					return json.RawMessage("1"), nil
+				}
+				cfg := c.Config(strings.Replace(withTool, "name: look,", "name: look, max_concurrency: 1,", 1), config.Options{GoTools: []string{"look"}})
+				c.Start(cfg, m, operator.WithTool("look", look), onChore(func(_ int64, inPool bool) {
 					if inPool {
 						chores.Add(1)
 					}
 				})).AwaitPartitions(1)
+				c.Send("round", "round")
+				time.Sleep(time.Second)
 				c.ControlKey(int16(kmsg.EndTxn), func(kmsg.Request) (kmsg.Response, error, bool) {
-					c.SleepControl(func() { time.Sleep(commitTakes) })
+					c.SleepControl(func() { time.Sleep(test.commitTakes) })
 					return nil, nil, false
 				})
 				for i := range requests {
 					sendLarge(c, fmt.Sprint(i), "chat", 140<<10)
 				}
-				time.Sleep(commitTakes + 100*time.Millisecond)
+				time.Sleep(test.commitTakes + 100*time.Millisecond)
 				before := chores.Load()
-				time.Sleep(min(2*commitTakes, 2*time.Second))
-				if begun := chores.Load() - before; begun < 3 || (begun <= 9) != givesWay {
+				time.Sleep(min(2*test.commitTakes, 2*time.Second))
+				if begun := chores.Load() - before; begun < 3 || (begun <= 9) != test.givesWay {
 					t.Errorf("%d heavy chores began while records waited", begun)
 				}
-				settled(t, c, requests)
+				settled(t, c, 1+requests)
 			})
 		})
 	}

@@ -154,6 +154,28 @@ func TestOneInstanceSpendsTheBudgetThatTheOthersLeave(t *testing.T) {
 	}
 }
 
+// Each call costs 1. What a crash cuts off is billed and never counted, so those calls come on top.
+func TestAGroupOvershootsABudgetOnlyByItsCallsInFlight(t *testing.T) {
+	const budget, slots = 120, 4
+	simulate(t, 3, func(t *testing.T, c *kit.Cluster) {
+		m := slow(time.Second)
+		yaml := priced(fmt.Sprint("max_concurrency: ", slots)) + fmt.Sprintf("tenants: [{name: search, daily_budget: %d}]\n", budget) + shortSession
+		owners := trio(c, yaml, m)
+		floodOne(c, 0, "s", 3*budget, "search")
+		awaitCalls(t, m, budget/2) // More than its own share.
+		c.Start(c.Config(yaml), m, kit.OnDisk(owners[0].Crash()))
+		awaitCalls(t, m, budget*3/4)
+		c.Start(c.Config(yaml), m, kit.OnDisk(owners[1].Crash()))
+		time.Sleep(time.Minute)
+		floodOne(c, 1, "t", budget, "search")
+		floodOne(c, 2, "u", budget, "search")
+		time.Sleep(2 * time.Minute)
+		answered := len(c.Read(kit.Responses))
+		between(t, "responses", answered, budget*8/10, budget+3*slots)
+		between(t, "calls that were cut off", len(m.Calls())-answered, 0, slots)
+	})
+}
+
 func TestSharesStayFixedWhereInstancesCannotTrade(t *testing.T) {
 	yaml := kit.Basic + "tenants: [{name: search, requests_per_minute: 120}]\n"
 	t.Run("with a member of the last release", func(t *testing.T) {

@@ -57,7 +57,7 @@ type Ticket[T any] struct {
 	// Bytes is the memory that the call will hold. While a Large one waits for room, others pass it.
 	Bytes int64
 	Large bool
-	// Bulk marks one of so many calls of a request that they would wait for each other anyway.
+	// Bulk marks one of unusually many calls that a request makes at once. Such a request is heavy work itself.
 	Bulk bool
 }
 
