@@ -42,6 +42,11 @@ func nodeSettings(id int32, listeners settings, overrides []string) settings {
 		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
 		"log.cleaner.backoff.ms":                                      "500",
 
+		// The kernel sizes the buffers. Kafka's own sizes are too small for loopback's 64 KiB segments: some are dropped, and sent again 200 ms later.
+		"socket.receive.buffer.bytes":         "-1",
+		"socket.send.buffer.bytes":            "-1",
+		"replica.socket.receive.buffer.bytes": "-1",
+
 		// Smaller than in production, so that four JVMs can share a few cores with the test.
 		"offsets.topic.num.partitions":         "3",
 		"transaction.state.log.num.partitions": "3",
