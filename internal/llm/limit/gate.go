@@ -335,7 +335,9 @@ func (g *Gate[T]) Status() Status {
 }
 
 // Full reports that every slot is taken, and that a call waits which is not Bulk.
-func (g *Gate[T]) Full() bool { return g.waiting > g.bulk && g.inFlight+g.lingering >= g.throttle.limit() }
+func (g *Gate[T]) Full() bool {
+	return g.waiting > g.bulk && g.inFlight+g.lingering >= g.throttle.limit()
+}
 
 // Idle reports that no call waits, beside those that stand aside: for their setup's model, their tenant's limit or a pause.
 func (g *Gate[T]) Idle() bool {
