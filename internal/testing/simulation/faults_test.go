@@ -138,7 +138,10 @@ func (w *world) compact() bool {
 			return false
 		}
 	}
-	w.cluster.Read(w.config.Kafka.Topics.Changelog) // The reader keeps what it has seen, for the checker.
+	// The reader keeps what it has seen, for the checker. It gives nothing while ListOffsets fails.
+	if w.cluster.Read(w.config.Kafka.Topics.Changelog) == nil {
+		return false
+	}
 	w.cluster.Compact()
 	w.note("the changelog is compacted")
 	w.count("compaction")
