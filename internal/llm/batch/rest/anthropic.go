@@ -98,17 +98,18 @@ func blame(err error, numbers []int64) error {
 //
 // One whose results are missing or empty may be the intent's too, so the intent is not absent. If they stay so, and no
 // other is, that one is taken: reading it finds nothing, whoever made it, and the lines go into a new job like any that are lost.
+// Another intent may have taken this one's job in that way, so taken counts only for jobs that still run.
 func (a *anthropic) Find(ctx context.Context, intent batch.Intent, taken func(string) bool) (string, batch.Presence, error) {
 	var blank string
 	id, presence, err := find(ctx, intent, func(ctx context.Context) (id string, undecided bool, err error) {
 		pages := pagesAfter(ctx, &a.common, anthropicJobs, url.Values{"limit": {"1000"}}, "after_id", func(j anthropicJob) string { return j.ID })
 		err = walk(intent, pages, func(job anthropicJob, w window) (bool, error) {
 			otherSize := intent.Lines != 0 && job.lines() != 0 && job.lines() != intent.Lines
-			if otherSize || w.excludes(job.CreatedAt) || (taken != nil && taken(job.ID)) {
+			if otherSize || w.excludes(job.CreatedAt) {
 				return false, nil
 			}
 			if !job.ended() {
-				undecided = true
+				undecided = undecided || taken == nil || !taken(job.ID)
 				return false, nil
 			}
 			ours, others, err := a.holds(ctx, job.ID, intent)

@@ -132,6 +132,12 @@ func TestAnAnthropicJobWithNoResultsIsNotTakenForAbsent(t *testing.T) {
 		found, presence := a.find(intent)
 		testutil.Equal(a, presence, batch.Found)
 		testutil.Equal(a, found, id)
+
+		// Another intent of its size may have taken it in the same way, which proves nothing.
+		found, presence, err := a.Find(a.Context(), intent, func(string) bool { return true })
+		a.must(err)
+		testutil.Equal(a, presence, batch.Found)
+		testutil.Equal(a, found, id)
 	})
 }
 
