@@ -20,7 +20,7 @@ import (
 
 const (
 	anthropicJobs = "/v1/messages/batches"
-	// A job is another's once so many lines of its results are, and its results are read so often if none can be made out.
+	// A job is another's once so many lines of its results are, and they are read so often if they have fewer.
 	linesToTell, readsToTell = 16, 3
 	// resultsLate is how long after a job's end its results may yet turn up.
 	resultsLate = 10 * time.Minute
@@ -133,27 +133,31 @@ func (a *anthropic) Find(ctx context.Context, intent batch.Intent, taken func(st
 }
 
 // holds reports whether an ended job's results are the intent's, and counts the lines that are another's.
+// A damaged download may have a stray line in the place of the intent's, so a few count only if every read has them.
 func (a *anthropic) holds(ctx context.Context, id string, intent batch.Intent) (ours bool, others int, _ error) {
 	if err := checkID(id); err != nil {
 		return false, 0, err
 	}
-	for read := 0; read < readsToTell && others == 0; read++ {
+	others = linesToTell
+	for range readsToTell {
+		seen := 0
 		for l, err := range a.lines(ctx, get(anthropicJobs+"/"+id+"/results", nil)) {
 			if missing(err) {
-				return false, others, nil
+				return false, 0, nil
 			} else if err != nil {
-				return false, others, err
+				return false, 0, err
 			}
 			if _, ours := numberAnywhere(intent, l.text); ours {
-				return true, others, nil
+				return true, 0, nil
 			}
 			if gjson.ValidBytes(l.text) && gjson.GetBytes(l.text, a.idMember).Exists() {
-				others++
+				seen++
 			}
-			if others == linesToTell {
-				break
+			if seen == linesToTell {
+				return false, seen, nil
 			}
 		}
+		others = min(others, seen)
 	}
 	return false, others, nil
 }

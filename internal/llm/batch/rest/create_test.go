@@ -141,6 +141,18 @@ func TestAnAnthropicJobWithNoResultsIsNotTakenForAbsent(t *testing.T) {
 	})
 }
 
+func TestAnAnthropicJobIsNotTakenForAnothersAfterOneDamagedDownload(t *testing.T) {
+	only(t, "anthropic", standin.Options{Takes: time.Minute}, func(a *account) {
+		intent, id := a.create("a")
+		time.Sleep(time.Hour)
+		a.server.Inject(standin.OmitResult, 1)
+		a.server.Inject(standin.StrayResult, 1)
+		found, presence := a.find(intent)
+		testutil.Equal(a, presence, batch.Found)
+		testutil.Equal(a, found, id)
+	})
+}
+
 func TestAJobIsFoundThoughTheProvidersClockIsBehind(t *testing.T) {
 	const behind = 3 * time.Hour
 	forEach(t, standin.Options{PageSize: 2}, func(a *account) {
