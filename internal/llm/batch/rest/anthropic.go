@@ -96,8 +96,9 @@ func blame(err error, numbers []int64) error {
 
 // Find narrows the jobs down by their time and size. Only the ids in a job's results prove whose it is.
 //
-// One whose results are missing or empty may be the intent's too, so the intent is not absent. If they stay so, and no
-// other is, that one is taken: reading it finds nothing, whoever made it, and the lines go into a new job like any that are lost.
+// One whose results are missing or empty in any read may be the intent's too, so the intent is not absent. If that is still so after
+// resultsLate, and no other is the intent's, that one is taken: reading it finds nothing, whoever made it,
+// and the lines go into a new job like any that are lost.
 // Another intent may have taken this one's job in that way, so taken counts only for jobs that still run.
 func (a *anthropic) Find(ctx context.Context, intent batch.Intent, taken func(string) bool) (string, batch.Presence, error) {
 	var blank string
